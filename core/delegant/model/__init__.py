@@ -1,0 +1,1 @@
+"""The immutable graph form, and how it is read, written and built."""
