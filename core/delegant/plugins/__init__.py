@@ -1,0 +1,1 @@
+"""The plugin API: delegates, operators, hooks, discovery and lifecycle."""

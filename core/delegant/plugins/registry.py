@@ -1,0 +1,93 @@
+"""Where registerers declare operators."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from delegant.model.graph import Node
+from delegant.model.types import Shape
+
+ShapeRule = Callable[[Node], Sequence[Shape | None] | None]
+"""Gives each output's shape, and raises ValueError on a rank, type or option that does not fit.
+
+None, for one output or for all, means that only the kernel can tell. A rule that needs an input's values
+reads `tensor.value`; if those are not constant, it is asked again at each run, with the values in place.
+"""
+
+Implementation = TypeVar("Implementation", bound=Callable[..., Any])
+
+
+@dataclass(frozen=True)
+class Operator:
+    name: str
+    owner: str
+    implementation: Callable[..., Any]
+    versions: range | tuple[int, ...] | None
+    shapes: ShapeRule | None
+    override: bool
+    types: tuple[str, ...]
+    pure: bool
+    reads_data: bool
+    uses_host: bool
+    once: bool
+
+
+class Registry:
+    """Collects one registerer's operators."""
+
+    def __init__(self, owner: str) -> None:
+        self.owner = owner
+        self.operators: list[Operator] = []
+        self.resolver: Any = None
+
+    def op(
+        self,
+        name: str,
+        *,
+        versions: int | Iterable[int] | None = None,
+        shapes: ShapeRule | None = None,
+        override: bool = False,
+        types: Iterable[str] = (),
+        pure: bool = False,
+        reads_data: bool = True,
+        uses_host: bool = False,
+        once: bool = False,
+    ) -> Callable[[Implementation], Implementation]:
+        """Decorates a kernel `(node, *inputs)` that returns an array, or a tuple with one for each output.
+
+        A class is made once for each node, as `Class(node)`, and its instance is the kernel. It may have
+        `shapes(node)` as its shape rule, `prepare(node)`, `reset()` and `close()`.
+
+        versions: those it supports; by default, any.
+        shapes: its shape rule. Without one, the file's shapes hold until an input is resized.
+        override: it replaces an operator of the same name, where the user names this registerer.
+        types: the tensor types that it supports, for documentation and tools.
+        pure: its outputs depend on its inputs alone, so it may be folded and reordered.
+        reads_data: False if it looks only at its inputs' shapes, so it folds without constant inputs.
+        uses_host: the class is made as `Class(node, host)`.
+        once: it has no outputs, and only its first run has any effect.
+        """
+        if not isinstance(name, str):
+            raise TypeError('registry.op takes the operator\'s name: write @registry.op("Name").')
+        if isinstance(versions, int):
+            versions = (versions,)
+        supported = versions if versions is None or isinstance(versions, range) else tuple(versions)
+
+        def declare(implementation: Implementation) -> Implementation:
+            if not callable(implementation):
+                raise TypeError(f"The kernel of {name!r} must be a function or a class.")
+            self.operators.append(
+                Operator(
+                    name, self.owner, implementation, supported, shapes, override, tuple(types), pure,
+                    reads_data, uses_host, once,
+                )
+            )  # fmt: skip
+            return implementation
+
+        return declare
+
+    def __index__(self) -> int:
+        """The address of a C++ resolver, which is what a registerer built for TFLite expects."""
+        from delegant.native import resolver_address
+
+        return resolver_address(self)

@@ -1,0 +1,1 @@
+"""A model's way from a graph to bound steps: shapes, claims, partitions, memory, execution."""

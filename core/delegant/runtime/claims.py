@@ -1,0 +1,206 @@
+"""Asks delegates, in order, which nodes of a subgraph they take."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, NamedTuple
+
+from delegant.model.graph import Graph, Node
+from delegant.plugins.delegate import Accept, Decline, Delegate, Offer, Partition, Verdict
+from delegant.plugins.errors import failure
+from delegant.plugins.lifecycle import OwnedKernel
+from delegant.runtime.inference import Inference
+from delegant.runtime.partitioner import Claim, partition
+
+if TYPE_CHECKING:
+    from delegant.runtime.session import Session
+
+
+class Placement(NamedTuple):
+    index: int  # type: ignore[assignment]
+    op: str
+    owner: str  # A delegate's or a registerer's name, "folded", or "unresolved".
+    declined: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Limits:
+    """What the user keeps from a delegate. Past `max_partitions`, the smallest partitions are given up."""
+
+    skip_ops: Sequence[str] = ()
+    skip_nodes: Sequence[int] = ()  # Of the main subgraph.
+    max_partitions: int | None = None
+
+
+class Claims:
+    def __init__(self, inference: Inference, session: "Session") -> None:
+        self._inference, self._session = inference, session
+        self._asked = 0
+        self._claims: dict[int, Claim] = {}  # An owner is (the delegate's place in line, its kernel's id).
+        self._declined: dict[int, dict[str, str]] = {}
+        self._ready_made: dict[tuple[int, int], OwnedKernel] = {}
+
+    def ask(self, count: int) -> None:
+        """Lets the first `count` delegates in line claim, unless they already have."""
+        while self._asked < count:
+            self._ask(self._asked)
+            self._asked += 1
+
+    def _ask(self, place: int) -> None:
+        delegate = self._session.delegates[place]
+        graph = self._graph_for(delegate)
+        nodes = [node for node in graph.nodes if node.index not in self._claims]
+        withheld = {node.index: Decline(why) for node in nodes if (why := self._withheld(node, place))}
+        offered = tuple(node for node in nodes if node.index not in withheld)
+
+        def preview(indices: Iterable[int]) -> list[Partition]:
+            wanted = dict.fromkeys({node.index for node in offered}.intersection(indices), Claim((place, -1)))
+            runs = self._runs(self._claims | wanted)
+            return [self._partition(run, graph) for run in runs if run[0].index in wanted]
+
+        verdicts = _verdicts(delegate, Offer(offered, graph, self._session.host, preview)) | withheld
+        for index, verdict in verdicts.items():
+            if isinstance(verdict, Decline):
+                self._declined.setdefault(index, {})[delegate.name] = str(verdict.reason)
+            elif verdict.kernel is None:
+                self._claims[index] = Claim((place, 0), verdict.group)
+            else:
+                owner = (place, id(verdict.kernel))
+                self._claims[index] = Claim(owner, owner)
+                if owner not in self._ready_made:
+                    self._ready_made[owner] = OwnedKernel(delegate.name, verdict.kernel)
+        self._check_partitions(place)
+
+    def _graph_for(self, delegate: Delegate) -> Graph:
+        return self._inference.unfolded if delegate.unfolded else self._inference.remaining
+
+    def _withheld(self, node: Node, place: int) -> str | None:
+        session, delegate = self._session, self._session.delegates[place]
+        limits = session.limits.get(delegate.name)
+        if limits and (node.op in limits.skip_ops or (node.index in limits.skip_nodes and not node.subgraph)):
+            return "kept off by delegate_limits"
+        if node.index in self._inference.problems:
+            return "its shapes, types or options do not fit"
+        if node.is_dynamic and not delegate.dynamic_shapes and self._inference.operators[node.index]:
+            return "its shapes are known only at run time"
+        if place >= session.named_count:
+            if not session.operators.catalog.is_own(node):
+                return "its operator is not one of Delegant's own"
+            if node.bodies and not session.bodies_are_plain:
+                return "its subgraphs are delegated on their own"
+        return None
+
+    def _check_partitions(self, place: int) -> None:
+        delegate = self._session.delegates[place]
+        limit = self._session.limits.get(delegate.name, Limits()).max_partitions
+        if limit is None and all(claim.group is None for claim in self._claims.values()):
+            return
+        try:
+            runs = [run for run in self._runs(self._claims) if self._place_of(run[0].index) == place]
+        except ValueError as error:
+            self._withdraw([index for index in self._claims if self._place_of(index) == place])
+            raise failure(
+                delegate.name, "claim", "a group", error, "Claim the nodes between them too."
+            ) from None
+        if limit is not None:
+            excess = [node.index for run in sorted(runs, key=len, reverse=True)[limit:] for node in run]
+            self._withdraw(excess, delegate.name, f"past the {limit} partitions that delegate_limits allows")
+
+    def _place_of(self, index: int) -> int | None:
+        claim = self._claims.get(index)
+        return claim and claim.owner[0]  # type: ignore[index, return-value]
+
+    def _withdraw(self, indices: Iterable[int], name: str = "", reason: str = "") -> None:
+        for index in indices:
+            if kernel := self._ready_made.pop(self._claims.pop(index).owner, None):  # type: ignore[call-overload]
+                kernel.close()
+            if name:
+                self._declined.setdefault(index, {})[name] = reason
+
+    def roll_back(self, delegate: Delegate, reason: str) -> None:
+        """Takes all of a delegate's nodes from it. Those after it in line will be asked again."""
+        place = self._session.delegates.index(delegate)
+        places = {index: self._place_of(index) or 0 for index in self._claims}
+        self._withdraw([index for index, at in places.items() if at == place], delegate.name, reason)
+        self._withdraw([index for index, at in places.items() if at > place])
+        self._asked = place + 1
+
+    def _runs(self, claims: Mapping[int, Claim]) -> list[list[Node]]:
+        folded = self._inference.folded
+        nodes = [
+            node for node in self._inference.graph.nodes if node.index in claims or node.index not in folded
+        ]
+        return partition(nodes, claims, self._inference.is_ordered)
+
+    def _partition(self, run: Sequence[Node], graph: Graph) -> Partition:
+        """The partition of `run`, in the view of the graph that its delegate sees."""
+        whole = self._inference.graph
+        inside = {node.index for node in run}
+        nodes = tuple(
+            run if graph is self._inference.remaining else (graph.nodes[node.index] for node in run)
+        )
+        written = {tensor.index: tensor for node in nodes for tensor in node.outputs}
+        read = {tensor.index: tensor for node in nodes for tensor in node.present_inputs}
+        inputs = (t for t in read.values() if t.index not in written and (t.data is None or t.is_variable))
+        results = {tensor.index for tensor in whole.outputs}
+
+        def leaves(index: int) -> bool:
+            consumers = self._inference.remaining.consumers(written[index])
+            wanted = (
+                self._session.preserve_all
+                or index in results
+                or any(c.index not in inside for c in consumers)
+            )
+            return wanted and whole.tensors[index].data is None
+
+        return Partition(
+            nodes, tuple(inputs), tuple(written[i] for i in written if leaves(i)), graph, self._session.host
+        )
+
+    def steps(self) -> list[Node | tuple[Delegate, Partition, OwnedKernel | None]]:
+        """In execution order: each node left to its operator, and each partition with its delegate."""
+        found: list[Node | tuple[Delegate, Partition, OwnedKernel | None]] = []
+        for run in self._runs(self._claims):
+            if (place := self._place_of(run[0].index)) is None:
+                found.append(run[0])
+            else:
+                delegate, owner = self._session.delegates[place], self._claims[run[0].index].owner
+                found.append(
+                    (delegate, self._partition(run, self._graph_for(delegate)), self._ready_made.get(owner))
+                )  # type: ignore[call-overload]
+        return found
+
+    def placement(self) -> list[Placement]:
+        def owner(index: int) -> str:
+            if (place := self._place_of(index)) is not None:
+                return self._session.delegates[place].name
+            op = self._inference.operators[index]
+            return "folded" if index in self._inference.folded else op.owner if op else "unresolved"
+
+        nodes = self._inference.graph.nodes
+        return [
+            Placement(n.index, n.op, owner(n.index), dict(self._declined.get(n.index, {}))) for n in nodes
+        ]
+
+    def close(self) -> None:
+        while self._ready_made:
+            self._ready_made.popitem()[1].close()
+
+
+def _verdicts(delegate: Delegate, offer: Offer) -> dict[int, Verdict]:
+    place: object = f"nodes of subgraph {offer.graph.index}"
+    verdicts = {}
+    try:
+        selected = delegate.select(offer)
+        for node in offer.nodes:
+            place = node
+            verdict = (
+                delegate.claim(node) if selected is None else selected.get(node.index, Decline("not claimed"))
+            )
+            if not isinstance(verdict, Accept | Decline):
+                raise ValueError(f"it answered {verdict!r}, and not ACCEPT or Decline(reason)")
+            verdicts[node.index] = verdict
+    except Exception as error:
+        raise failure(
+            delegate.name, "claim", place, error, "Mend the delegate, or run without it."
+        ) from error
+    return verdicts
