@@ -1,5 +1,17 @@
 """Operators that rearrange, pick or make up values."""
 
-from delegant_builtins.family import Family
+from delegant_builtins.movement import (
+    blocks,
+    gathering,
+    generating,
+    joining,
+    padding,
+    reshaping,
+    selecting,
+    slicing,
+)
 
-FAMILIES: list[Family] = []
+FAMILIES = [
+    module.family
+    for module in (blocks, gathering, generating, joining, padding, reshaping, selecting, slicing)
+]

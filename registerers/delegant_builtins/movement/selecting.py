@@ -1,0 +1,61 @@
+"""Operators that choose by value."""
+
+import numpy as np
+
+from delegant import Node, Shape
+from delegant_builtins.checks import require, require_same_type, require_type
+from delegant_builtins.family import Family
+from delegant_builtins.movement.operands import ANY_VALUE, integer, moved, require_shape
+
+family = Family()
+
+
+def select_shapes(node: Node) -> list[Shape]:
+    condition, chosen, other = node.inputs
+    require_type(condition, "BOOL")
+    require_same_type(moved(node, 1), other)
+    if all(tensor.size == 1 for tensor in (*node.inputs, *node.outputs)):
+        return [node.outputs[0].shape]  # Converters mix scalars with single values, and LiteRT lets them.
+    if node.op == "SELECT_V2":
+        return [np.broadcast_shapes(condition.shape, chosen.shape, other.shape)]
+    require_shape(other, chosen.shape)
+    require(condition.shape in (chosen.shape, chosen.shape[:1], ()), f"{condition} does not fit {chosen}")
+    return [chosen.shape]
+
+
+@family.op("SELECT", shapes=select_shapes, versions=4, inputs=3, types=ANY_VALUE, typed_input=1)
+@family.op("SELECT_V2", shapes=select_shapes, versions=2, inputs=3, types=ANY_VALUE, typed_input=1)
+def select(node: Node, condition: np.ndarray, chosen: np.ndarray, other: np.ndarray) -> np.ndarray:
+    if node.op == "SELECT":  # A vector chooses whole rows.
+        condition = condition.reshape(condition.shape + (1,) * (chosen.ndim - condition.ndim))
+    return np.where(condition, chosen, other).reshape(node.outputs[0].shape)
+
+
+def where_shapes(node: Node) -> None:
+    require_type(node.outputs[0], "INT64")
+
+
+@family.op("WHERE", shapes=where_shapes, versions=2, types="BOOL FLOAT32 INT64 INT32 INT8 UINT32 UINT8")
+def where(node: Node, condition: np.ndarray) -> np.ndarray:
+    return np.argwhere(condition).astype(np.int64)
+
+
+def top_k_shapes(node: Node) -> list[Shape]:
+    source = node.inputs[0]
+    require(source.rank, f"{source} must not be a scalar")
+    require(len(node.outputs) == 2, "it must have 2 outputs")
+    values, indices = node.outputs
+    require_same_type(source, values)
+    require_type(indices, "INT32 INT16")
+    length, k = source.shape[-1], max(integer(node.inputs[1], "INT32 INT16"), 0)
+    require(k <= length, f"k is {k}, and a row has only {length} values")
+    require(length <= np.iinfo(indices.dtype).max, f"{indices} cannot number {length} values")
+    return [(*source.shape[:-1], k)] * 2
+
+
+@family.op("TOPK_V2", shapes=top_k_shapes, versions=3, inputs=2, types="FLOAT32 INT64 INT32 INT16 INT8 UINT8")
+def top_k(node: Node, x: np.ndarray, _: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Of equal values the earlier wins, and NaN comes last."""
+    descending = -x if x.dtype.kind == "f" else ~x  # Negating an integer can overflow.
+    order = np.argsort(descending, kind="stable")[..., : node.outputs[0].shape[-1]]
+    return np.take_along_axis(x, order, -1), order.astype(node.outputs[1].dtype)
