@@ -1,0 +1,1 @@
+"""Small, named rewrites of a draft. Each returns whether it changed anything."""
