@@ -1,5 +1,5 @@
 """Operators that call subgraphs or hold resources."""
 
-from delegant_builtins.family import Family
+from delegant_builtins.control import calls, resources
 
-FAMILIES: list[Family] = []
+FAMILIES = [calls.family, resources.family]
