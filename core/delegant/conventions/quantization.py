@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from delegant.conventions.fixed_point import round_half_away
 from delegant.model.graph import Node, Tensor
 from delegant.model.types import PACKED_BITS
 
@@ -15,7 +16,38 @@ def scale_and_zero(tensor: Tensor) -> tuple[float, int]:
     quantization = tensor.quantization
     if quantization is None or not quantization.is_per_tensor:
         raise ValueError(f"{tensor} must have one scale and one zero point")
-    return quantization.scale, quantization.zero_point
+    scale, zero = quantization.scale, quantization.zero_point
+    if not 0 < scale < math.inf:
+        raise ValueError(f"{tensor} has scale {scale}, which must be positive and finite")
+    lowest, highest = stored_range(tensor)
+    if not lowest <= zero <= highest:
+        raise ValueError(f"{tensor} has zero point {zero}, which its type cannot hold")
+    return scale, zero
+
+
+def scales_and_zeros(tensor: Tensor) -> tuple[np.ndarray, np.ndarray]:
+    """The float32 scales and int32 zero points of any quantized tensor, shaped to broadcast against it.
+
+    A scale may be zero: converters give that to a channel of zeros.
+    """
+    if (quantization := tensor.quantization) is None:
+        raise ValueError(f"{tensor} must have scales and zero points")
+    scales, zeros, axis = quantization.scales, quantization.zero_points, quantization.axis
+    if not ((scales >= 0) & (scales < math.inf)).all():
+        raise ValueError(f"{tensor} has a scale that is negative or not finite")
+    if ((zeros < -(2**31)) | (zeros >= 2**31)).any():
+        raise ValueError(f"{tensor} has a zero point that does not fit 32 bits")
+    zeros = zeros.astype(np.int32)
+    if block := quantization.block_size:
+        if not tensor.rank or tensor.shape[-1] % block or scales.size * block != tensor.size:
+            raise ValueError(f"{scales.size} blocks of {block} do not make up {tensor}")
+        return scales.repeat(block).reshape(tensor.shape), zeros.repeat(block).reshape(tensor.shape)
+    if quantization.is_per_tensor:
+        return scales.reshape(()), zeros.reshape(())
+    if not 0 <= axis < tensor.rank or tensor.shape[axis] != scales.size:
+        raise ValueError(f"{scales.size} scales do not fit dimension {axis} of {tensor}")
+    shape = (-1,) + (1,) * (tensor.rank - 1 - axis)
+    return scales.reshape(shape), zeros.reshape(shape)
 
 
 def stored_range(tensor: Tensor) -> tuple[int, int]:
@@ -31,13 +63,36 @@ def activation_bounds(node: Node) -> tuple[float, float]:
 
 def quantized_bounds(bounds: tuple[float, float], tensor: Tensor) -> tuple[int, int]:
     """Real bounds as stored values of `tensor`, within its type's range."""
-    scale, zero = scale_and_zero(tensor)
+    scale_and_zero(tensor)
+    low, high = quantize(np.array(bounds, np.float32), tensor).tolist()
+    return low, high
+
+
+def quantize(values: np.ndarray, tensor: Tensor) -> np.ndarray:
+    """Float32 values as `tensor` stores them: divided in float32, ties away from zero, NaN lowest."""
+    scales, zeros = scales_and_zeros(tensor)
     lowest, highest = stored_range(tensor)
+    with np.errstate(all="ignore"):
+        steps = round_half_away(values / scales) + zeros
+    return np.asarray(np.fmin(np.fmax(steps, lowest), highest), tensor.dtype)
 
-    def stored(bound: float) -> int:
-        with np.errstate(all="ignore"):
-            steps = float(np.float32(bound) / np.float32(scale))
-        rounded = math.copysign(math.floor(abs(steps) + 0.5), steps) if math.isfinite(steps) else steps
-        return int(min(highest, max(lowest, rounded + zero)))
 
-    return stored(bounds[0]), stored(bounds[1])
+def dequantize(values: np.ndarray, tensor: Tensor) -> np.ndarray:
+    scales, zeros = scales_and_zeros(tensor)
+    return np.asarray((values.astype(np.float32) - zeros.astype(np.float32)) * scales)
+
+
+def quantize_rows(values: np.ndarray, asymmetric: bool) -> tuple[np.ndarray, np.ndarray]:
+    """What a dynamic-range op makes of its float32 input: 8 bits, with a scale for each last-axis row.
+
+    Gives the steps, less the row's zero point, and the scales, with the last axis kept. Both are float32.
+    """
+    low, high = (extreme(values, axis=-1, keepdims=True, initial=0) for extreme in (np.min, np.max))
+    if not asymmetric:
+        reach = np.where(low == high, np.float32(127), np.maximum(-low, high))
+        return np.clip(round_half_away(values * (127 / reach)), -127, 127), reach / 127
+    precise = np.where(low == high, 1, (high.astype(np.float64) - low) / 255)
+    nearer_low = 128 - low / precise < 127 + high / precise
+    zeros = np.where(nearer_low, -128 - low / precise, 127 - high / precise)
+    zeros, scales = np.clip(round_half_away(zeros), -128, 127).astype(np.float32), precise.astype(np.float32)
+    return np.clip(round_half_away(zeros + values * (1 / scales)), -128, 127) - zeros, scales
