@@ -59,6 +59,11 @@ def shift_left_saturating(values: ArrayLike, places: ArrayLike, bits: int = 32) 
     return saturate(widen(values) << np.minimum(places, bits - 1), bits)
 
 
+def _shift(values: Integers, left: Integers) -> Integers:
+    """Left, saturating, or for negative places right, ties away from zero."""
+    return shift_left_saturating(shift_right_half_away(values, np.maximum(-left, 0)), np.maximum(left, 0))
+
+
 def high_multiply(a: ArrayLike, b: ArrayLike, bits: int = 32) -> Integers:
     """The upper half of 2ab, ties upward: Qm times Qn as Q(m+n)."""
     return saturate(shift_right_half_up(widen(a) * widen(b), bits - 1), bits)
@@ -82,6 +87,11 @@ def quantize_multiplier(real: ArrayLike) -> Multiplier:
     return Multiplier((mantissa >> carry) * kept, shift * kept)
 
 
+def _short(multiplier: Multiplier) -> Integers:
+    """The mantissa rounded to 16 bits."""
+    return np.minimum(shift_right_half_up(multiplier.mantissa, 16), 0x7FFF)
+
+
 def rescale(values: ArrayLike, multiplier: Multiplier) -> Integers:
     """Multiplies 32-bit values, rounding twice: the product ties upward, then the shift away from zero."""
     raised = np.asarray(values).astype(np.int32, copy=False) << np.int32(np.maximum(multiplier.shift, 0))
@@ -93,8 +103,7 @@ def rescale(values: ArrayLike, multiplier: Multiplier) -> Integers:
 
 def rescale_wide(values: ArrayLike, multiplier: Multiplier) -> Integers:
     """Multiplies 48-bit values by the multiplier's top 16 bits, rounding once, ties upward."""
-    mantissa = np.minimum(shift_right_half_up(multiplier.mantissa, 16), 0x7FFF)
-    return shift_right_half_up(widen(values) * mantissa, np.maximum(15 - multiplier.shift, 0))
+    return shift_right_half_up(widen(values) * _short(multiplier), np.maximum(15 - multiplier.shift, 0))
 
 
 def divided_multiplier(multiplier: Multiplier, count: int) -> Multiplier:
@@ -174,10 +183,7 @@ def rescaled_quotient(a: ArrayLike, b: ArrayLike, multiplier: Multiplier) -> Int
     inverse, places = reciprocal(np.abs(widen(b)), 31)
     headroom = 31 - bit_length(np.where(a < 0, ~a, a))
     quotient = high_multiply(high_multiply(a << headroom, inverse), multiplier.mantissa)
-    places = places + headroom - multiplier.shift
-    return shift_left_saturating(
-        shift_right_half_away(quotient, np.maximum(places, 0)), np.maximum(-places, 0)
-    )
+    return _shift(quotient, multiplier.shift - places - headroom)
 
 
 def inverse_sqrt(values: ArrayLike) -> Multiplier:
@@ -216,6 +222,18 @@ def log_of_sum(values: ArrayLike) -> Integers:
     below = high_multiply(middle, factor) + high_multiply(_constant(root / 4), offset)
     fraction = high_multiply(shift_right_half_away(above, 6), _one_over_one_plus(below))
     return shift_left_saturating(high_multiply(exponent, _constant(math.log(2))) + fraction, 1)
+
+
+def hard_swish(steps: ArrayLike, scale: np.float32, output_scale: np.float32) -> Integers:
+    """x * clip(x / 3, -1, 1) / 2 + x / 2 in the output's steps, from 8-bit steps, in 16-bit arithmetic."""
+    fine, fine_scale = widen(steps) << 7, scale / 128
+    to_output = quantize_multiplier(fine_scale / output_scale)
+    to_third = quantize_multiplier(fine_scale / np.float32(3 / 32768))
+    raised = shift_left_saturating(fine, max(to_third.shift - 1, 0), 16)
+    third = shift_left_saturating(high_multiply(raised, _short(to_third), 16), int(to_third.shift > 0), 16)
+    gate = (_shift(third, min(to_third.shift, 0)) + (1 << 15)) >> 1
+    gated = divide_toward_zero(gate * high_multiply(fine, _short(to_output), 16), 1 << 15)
+    return _shift(gated, to_output.shift)
 
 
 def interpolation_table(function: Callable[[Any], Any], low: Any, high: Any, steps_per_unit: Any) -> Integers:

@@ -8,7 +8,12 @@ from delegant.conventions.fixed_point import round_half_away
 from delegant.model.graph import Node, Tensor
 from delegant.model.types import PACKED_BITS
 
-ACTIVATION_BOUNDS = {"RELU": (0.0, math.inf), "RELU6": (0.0, 6.0), "RELU_N1_TO_1": (-1.0, 1.0)}
+ACTIVATION_BOUNDS = {
+    "RELU": (0.0, math.inf),
+    "RELU6": (0.0, 6.0),
+    "RELU_N1_TO_1": (-1.0, 1.0),
+    "RELU_0_TO_1": (0.0, 1.0),
+}
 
 
 def scale_and_zero(tensor: Tensor) -> tuple[float, int]:
