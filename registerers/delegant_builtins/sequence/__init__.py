@@ -1,5 +1,5 @@
-"""Recurrent, signal, text and detection operators."""
+"""Recurrent, signal, text, lookup, random and detection operators."""
 
-from delegant_builtins.family import Family
+from delegant_builtins.sequence import lookups, lstm, randomness, rnn, spectra, suppression, svdf, text
 
-FAMILIES: list[Family] = []
+FAMILIES = [module.family for module in (lookups, lstm, randomness, rnn, spectra, suppression, svdf, text)]
