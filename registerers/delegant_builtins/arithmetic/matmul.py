@@ -6,7 +6,7 @@ import numpy as np
 
 from delegant import Node, Shape, Tensor
 from delegant.conventions.quantization import dequantize, quantize_rows, scales_and_zeros
-from delegant.conventions.weights import operands, weight_scales
+from delegant.conventions.weights import operands
 from delegant_builtins.arithmetic.rules import broadcast_shape, output_of
 from delegant_builtins.arithmetic.values import Array, activated
 from delegant_builtins.arithmetic.weighted import check_quantization, check_types, weighted_sum
@@ -92,7 +92,6 @@ def _matmul_shape(node: Node) -> list[Shape]:
     if not _gives_raw_sums(node):
         require_same_type(left, output_of(node))
         check_quantization(node)
-        require(left.type == "FLOAT32" or weight_scales(node).size == 1, f"{right} must have one scale")
     rows, depth = left.shape[-2:][:: -1 if node.options["adj_x"] else 1]
     right_depth, columns = right.shape[-2:][:: -1 if node.options["adj_y"] else 1]
     require(depth == right_depth, f"the matrices of {left} and {right} cannot be multiplied")

@@ -40,7 +40,7 @@ def resize_nearest_neighbor(node: Node, x: Array, size: Array) -> Array:
 
 @family.op("RESIZE_BILINEAR", shapes=_bilinear_shape, versions=4, inputs=2, types=f"FLOAT32 {QUANTIZED}")
 def resize_bilinear(node: Node, x: Array, size: Array) -> Array:
-    """Signed integers blend exactly, in float64. Uint8 blends in float32, so the order of its terms counts."""
+    """Signed integers blend exactly, in float64. Uint8 blends in float32, so the terms' order counts."""
     rows, columns = bilinear_samples(node, 1), bilinear_samples(node, 2)
     values = x.astype(np.float64 if x.dtype.kind == "i" else np.float32, copy=False)
     down, across = rows.weights[:, None, None], columns.weights[:, None]

@@ -34,6 +34,7 @@ _declare("CEIL", np.ceil, _FLOATS)
 _declare("COS", np.cos, _FLOATS, versions=2)
 _declare("FLOOR", np.floor, _FLOATS)
 _declare("LOGICAL_NOT", np.logical_not, "BOOL")
+_declare("NEG", np.negative, f"{_FLOATS} INT64 INT32 INT16 INT8")
 _declare("ROUND", np.rint, _FLOATS)
 _declare("SIN", np.sin, _FLOATS, versions=2)
 _declare("SQUARE", np.square, "FLOAT32")
@@ -44,25 +45,17 @@ def _symmetric_map(node: Node) -> list[Shape]:
     return quantized_map(node)
 
 
-def _signed_shape(node: Node) -> list[Shape]:
+def _abs_shape(node: Node) -> list[Shape]:
     require_scales_or_none(node.inputs[0], output_of(node))
     return plain_map(node)
 
 
-def _rescaled(node: Node, steps: Array) -> Array:
-    return stored(node, times(steps, scale_of(node.inputs[0]) / scale_of(node.outputs[0])))
-
-
-@family.op("ABS", shapes=_signed_shape, versions=5, types="FLOAT32 INT32 INT16 INT8")
+@family.op("ABS", shapes=_abs_shape, versions=5, types="FLOAT32 INT32 INT16 INT8")
 def absolute(node: Node, x: Array) -> Array:
     source = node.inputs[0]
-    return _rescaled(node, np.abs(centered(x, source))) if is_quantized(source) else np.abs(x)
-
-
-@family.op("NEG", shapes=_signed_shape, types=f"{_FLOATS} INT64 INT32 INT16 INT8")
-def neg(node: Node, x: Array) -> Array:
-    source = node.inputs[0]
-    return _rescaled(node, -centered(x, source)) if is_quantized(source) else -x
+    if not is_quantized(source):
+        return np.abs(x)
+    return stored(node, times(np.abs(centered(x, source)), scale_of(source) / scale_of(node.outputs[0])))
 
 
 @family.op("SIGN", shapes=plain_map, versions=2, types="FLOAT32 FLOAT64 INT32")
