@@ -6,12 +6,24 @@ from delegant_builtins.movement import (
     generating,
     joining,
     padding,
+    reduce_window,
     reshaping,
+    segments,
     selecting,
     slicing,
+    stablehlo,
 )
 
 FAMILIES = [
-    module.family
-    for module in (blocks, gathering, generating, joining, padding, reshaping, selecting, slicing)
+    blocks.family,
+    gathering.family,
+    generating.family,
+    joining.family,
+    padding.family,
+    reduce_window.family,
+    reshaping.family,
+    segments.family,
+    selecting.family,
+    slicing.family,
+    stablehlo.family,
 ]

@@ -6,9 +6,20 @@ import numpy as np
 
 from delegant import Node, Shape, Tensor
 from delegant.conventions.indexing import gather_axes
-from delegant_builtins.checks import require, require_type
+from delegant_builtins.checks import require, require_rank, require_type
 from delegant_builtins.family import Family
-from delegant_builtins.movement.operands import ANY_VALUE, INDEX, moved, require_in_range, with_size
+from delegant_builtins.movement.operands import (
+    ANY_VALUE,
+    ARITHMETIC,
+    FIXED_SIZE,
+    INDEX,
+    moved,
+    require_in_range,
+    require_shape,
+    require_single,
+    sizes,
+    with_size,
+)
 
 family = Family()
 
@@ -56,3 +67,40 @@ def gather_nd_shapes(node: Node) -> list[Shape]:
 @family.op("GATHER_ND", shapes=gather_nd_shapes, versions=6, inputs=2, types=ANY_VALUE)
 def gather_nd(node: Node, table: np.ndarray, indices: np.ndarray) -> np.ndarray:
     return table[None][addresses(indices, table.shape)]
+
+
+def scatter_nd_shapes(node: Node) -> list[Shape]:
+    require_type(node.inputs[0], INDEX)
+    updates, shape = moved(node, 1), sizes(node.inputs[2])
+    require_shape(updates, addressed_shape(node.inputs[0], shape))
+    return [shape]
+
+
+@family.op("SCATTER_ND", shapes=scatter_nd_shapes, inputs=3, types=ARITHMETIC, typed_input=1)
+def scatter_nd(node: Node, indices: np.ndarray, updates: np.ndarray, _: np.ndarray) -> np.ndarray:
+    """Updates to one position add up."""
+    result = np.zeros(node.outputs[0].shape, updates.dtype)
+    np.add.at(result[None], addresses(indices, result.shape), updates)
+    return result
+
+
+def sparse_to_dense_shapes(node: Node) -> list[Shape]:
+    indices, shape, values, default = node.inputs
+    require_type(indices, INDEX)
+    require_rank(indices, 0, 1, 2)
+    require_single(default, moved(node, 2).type)
+    count, rank = indices.shape if indices.rank == 2 else (indices.size, 1)
+    require(values.shape in ((), (count,)), f"{values} must be a scalar, or hold one value for each index")
+    require_shape(shape, (rank,))
+    return [sizes(shape)]
+
+
+@family.op(
+    "SPARSE_TO_DENSE", shapes=sparse_to_dense_shapes, versions=3, inputs=4, types=FIXED_SIZE, typed_input=2
+)
+def sparse_to_dense(
+    node: Node, indices: np.ndarray, _: np.ndarray, values: np.ndarray, default: np.ndarray
+) -> np.ndarray:
+    result = np.full(node.outputs[0].shape, default.reshape(()))
+    result[None][addresses(indices if indices.ndim == 2 else indices.reshape(-1, 1), result.shape)] = values
+    return result

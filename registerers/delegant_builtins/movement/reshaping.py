@@ -11,6 +11,7 @@ from delegant_builtins.family import Family
 from delegant_builtins.movement.operands import (
     ANY_VALUE,
     INDEX,
+    WHOLE_BYTES,
     integer,
     moved,
     require_same_quantization,
@@ -105,3 +106,48 @@ def tile(node: Node, x: np.ndarray, multiples: np.ndarray) -> np.ndarray:
     if not node.outputs[0].size:
         return np.empty(node.outputs[0].shape, x.dtype)
     return np.tile(x, multiples.ravel().tolist())
+
+
+def broadcast_to_shapes(node: Node) -> list[Shape]:
+    source, shape = moved(node), sizes(node.inputs[1])
+    fits = all(size in (1, wanted) for size, wanted in zip(source.shape[::-1], shape[::-1], strict=False))
+    require(fits and source.rank <= len(shape), f"{source} cannot be broadcast to {list(shape)}")
+    return [shape]
+
+
+@family.op("BROADCAST_TO", shapes=broadcast_to_shapes, versions=range(2, 5), inputs=2, types=ANY_VALUE)
+def broadcast_to(node: Node, x: np.ndarray, _: np.ndarray) -> np.ndarray:
+    return np.broadcast_to(x, node.outputs[0].shape)
+
+
+def bitcast_shapes(node: Node) -> list[Shape]:
+    source, output = node.inputs[0], node.outputs[0]
+    require_type(output, WHOLE_BYTES)
+    before, after = source.dtype.itemsize, output.dtype.itemsize
+    if before >= after:
+        return [source.shape if before == after else (*source.shape, before // after)]
+    require(source.shape[-1:] == (after // before,), f"the last size of {source} must be {after // before}")
+    return [source.shape[:-1]]
+
+
+@family.op("BITCAST", shapes=bitcast_shapes, types=WHOLE_BYTES)
+def bitcast(node: Node, x: np.ndarray) -> np.ndarray:
+    return x.ravel().view(node.outputs[0].dtype).reshape(node.outputs[0].shape)
+
+
+def reverse_sequence_shapes(node: Node) -> list[Shape]:
+    source, batch, time = moved(node), node.options["batch_dim"], node.options["seq_dim"]
+    if batch == time or min(batch, time) < 0 or max(batch, time) >= source.rank:
+        raise ValueError(f"{batch} and {time} must be two different axes of {source}")
+    require_shape(node.inputs[1], (source.shape[batch],), INDEX)
+    return [source.shape]
+
+
+@family.op("REVERSE_SEQUENCE", shapes=reverse_sequence_shapes, inputs=2, types=ANY_VALUE)
+def reverse_sequence(node: Node, x: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    axes = node.options["batch_dim"], node.options["seq_dim"]
+    sequences = np.moveaxis(x, axes, (0, 1))
+    steps, ends = np.arange(sequences.shape[1]), lengths[:, None]
+    require(((ends >= 0) & (ends <= len(steps))).all(), f"a length is out of range for size {len(steps)}")
+    sources = np.where(steps < ends, ends - 1 - steps, steps)
+    return np.moveaxis(sequences[np.arange(len(ends))[:, None], sources], (0, 1), axes)

@@ -3,9 +3,11 @@
 import numpy as np
 
 from delegant import Node, Shape
-from delegant_builtins.checks import require, require_same_type, require_type
+from delegant_builtins.checks import require, require_rank, require_same_type, require_type
 from delegant_builtins.family import Family
-from delegant_builtins.movement.operands import ANY_VALUE, integer, moved, require_shape
+from delegant_builtins.movement.operands import ANY_VALUE, INDEX, integer, moved, require_shape
+
+SORTABLE = "FLOAT32 INT64 INT32 INT16 INT8 UINT8"
 
 family = Family()
 
@@ -53,9 +55,37 @@ def top_k_shapes(node: Node) -> list[Shape]:
     return [(*source.shape[:-1], k)] * 2
 
 
-@family.op("TOPK_V2", shapes=top_k_shapes, versions=3, inputs=2, types="FLOAT32 INT64 INT32 INT16 INT8 UINT8")
+@family.op("TOPK_V2", shapes=top_k_shapes, versions=3, inputs=2, types=SORTABLE)
 def top_k(node: Node, x: np.ndarray, _: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Of equal values the earlier wins, and NaN comes last."""
     descending = -x if x.dtype.kind == "f" else ~x  # Negating an integer can overflow.
     order = np.argsort(descending, kind="stable")[..., : node.outputs[0].shape[-1]]
     return np.take_along_axis(x, order, -1), order.astype(node.outputs[1].dtype)
+
+
+def unique_shapes(node: Node) -> list[Shape | None]:
+    require(len(node.outputs) == 2, "it must have 2 outputs")
+    require_rank(node.inputs[0], 1)
+    require_same_type(node.inputs[0], node.outputs[0])
+    require_type(node.outputs[1], INDEX)
+    return [None, node.inputs[0].shape]
+
+
+@family.op("UNIQUE", shapes=unique_shapes, types=SORTABLE)
+def unique(node: Node, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Values come in the order of their first appearance. Each NaN is a value of its own."""
+    _, firsts, groups = np.unique(x, return_index=True, return_inverse=True, equal_nan=False)
+    return x[np.sort(firsts)], firsts.argsort().argsort()[groups].astype(node.outputs[1].dtype)
+
+
+def bucketize_shapes(node: Node) -> list[Shape]:
+    require_type(node.outputs[0], "INT32")
+    boundaries = list(node.options["boundaries"])
+    require(boundaries == sorted(boundaries), "its boundaries must be sorted")
+    return [node.inputs[0].shape]
+
+
+@family.op("BUCKETIZE", shapes=bucketize_shapes, types="FLOAT32 FLOAT64 INT64 INT32")
+def bucketize(node: Node, x: np.ndarray) -> np.ndarray:
+    compared = x if x.dtype.kind == "f" else x.astype(np.float32)  # As C compares an integer with a float.
+    return np.array(node.options["boundaries"], np.float32).searchsorted(compared, "right").astype(np.int32)
