@@ -76,7 +76,7 @@ class GraphBuilder:
             narrowed = {} if isinstance(values, np.ndarray | np.generic) else {"f": "float32", "i": "int32"}
             dtype = narrowed.get(array.dtype.kind, array.dtype)
         type = type_of(dtype)
-        data = frozen(as_strings(array) if type == "STRING" else array, dtype_of(type))
+        data = frozen(as_strings(values) if type == "STRING" else array, dtype_of(type))
         return self.tensor(data.shape, type, quantization, name, data=data)
 
     def node(

@@ -1,7 +1,5 @@
 """Reads a .tflite file into a Model, refusing whatever does not hold together."""
 
-import mmap
-import os
 from collections.abc import Mapping
 from dataclasses import replace
 from types import MappingProxyType
@@ -9,37 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from delegant.model.flatbuffer import IDENTIFIER, Decoder, Table
+from delegant.model.flatbuffer import Decoder, Table
 from delegant.model.graph import Graph, Model, Node, Quantization, Signature, Tensor, frozen
 from delegant.model.schema import BUILTIN_OPS, OPTIONS_TABLES, default_options
 from delegant.model.sparsity import Level, Sparsity
 from delegant.model.types import Shape, decode_values
-
-# A smaller file is read, so that overwriting it cannot crash a process that is using it.
-_MAP_FROM_BYTES = 256 << 20
-
-ModelSource = str | os.PathLike[str] | bytes | bytearray | memoryview
-
-
-def read_model(source: ModelSource) -> Model:
-    """The model in a file or in bytes. Its constants are read-only views of those bytes."""
-    content = _open(source) if isinstance(source, str | os.PathLike) else memoryview(bytes(source))
-    try:
-        if content[4:8] != IDENTIFIER:
-            raise ValueError("it lacks the identifier TFL3")
-        return _Reader(content).model()
-    except ValueError as error:
-        raise ValueError(f"The model is not a valid Flatbuffer buffer: {error}.") from None
-
-
-def _open(path: str | os.PathLike[str]) -> memoryview:
-    try:
-        with open(path, "rb") as file:
-            if os.fstat(file.fileno()).st_size < _MAP_FROM_BYTES:
-                return memoryview(file.read())
-            return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
-    except OSError as error:
-        raise ValueError(f"Could not open '{os.fspath(path)}': {error.strerror}.") from None
 
 
 def _ints(vector: np.ndarray | None) -> tuple[int, ...]:
@@ -52,7 +24,7 @@ def _pick(items: Any, index: int, what: str) -> Any:
     return items[index]
 
 
-class _Reader:
+class Reader:
     def __init__(self, content: memoryview) -> None:
         self._content = np.frombuffer(content, np.uint8)
         self._root = Decoder(content).root()

@@ -83,10 +83,14 @@ def encode_values(values: np.ndarray, type: str) -> np.ndarray:
     return stored
 
 
-def as_strings(values: np.ndarray) -> np.ndarray:
-    """An array of text or bytes as the object array of `bytes` that a string tensor holds."""
-    strings = np.empty(values.size, object)
-    strings[:] = [item.encode() if isinstance(item, str) else item for item in values.ravel().tolist()]
-    if not all(isinstance(item, bytes) for item in strings):
-        raise ValueError("a string tensor takes only str and bytes")
-    return strings.reshape(values.shape)
+def as_strings(values: object) -> np.ndarray:
+    """Text or bytes, or an array of them, as the object array of `bytes` that a string tensor holds."""
+    array = values if isinstance(values, np.ndarray) else np.array(values, object)
+    items = array.ravel().tolist()
+    if array.dtype.kind == "S" and array.shape == () and array.itemsize > 1:
+        items = [array.tobytes()]  # NumPy drops trailing zero bytes, but a lone string's size is known.
+    if not set(map(type, items)) <= {bytes}:
+        if not all(isinstance(item, str | bytes) for item in items):
+            raise ValueError("a string tensor takes only str and bytes")
+        items = [item.encode() if isinstance(item, str) else bytes(item) for item in items]
+    return np.array(items, object).reshape(array.shape)

@@ -22,7 +22,8 @@ class Catalog:
     def __init__(self, registerers: Iterable[discovery.Registerer] = ()) -> None:
         self._own = _own_operators()
         self._named: dict[str, list[Operator]] = {}
-        self._broken: list[PluginError] = []
+        self._broken: list[str] = []
+        self._found: dict[tuple[str, int, bool], Operator | None] = {}
         for registerer in registerers:
             for op in discovery.run_registerer(registerer):
                 self._add(op)
@@ -45,7 +46,7 @@ class Catalog:
                 for op in discovery.operators_of(point):
                     found.setdefault(op.name, []).append(op)
             except PluginError as error:
-                self._broken.append(error.with_traceback(None))
+                self._broken.append(str(error))
         return found
 
     def _candidates(self, node: Node) -> list[Operator]:
@@ -56,16 +57,26 @@ class Catalog:
 
     def find(self, node: Node) -> Operator | None:
         """The node's operator, or None when none or several offer it."""
-        fitting = [op for op in self._candidates(node) if op.versions is None or node.version in op.versions]
-        contested = len(fitting) > 1 and node.op not in self._named
-        return fitting[0] if fitting and not contested else None
+        if (key := (node.op, node.version, node.is_custom)) not in self._found:
+            offers = self._candidates(node)
+            fitting = [op for op in offers if op.versions is None or node.version in op.versions]
+            contested = node.op not in self._named and len({op.owner for op in fitting}) > 1
+            self._found[key] = fitting[0] if fitting and not contested else None
+        return self._found[key]
 
-    def is_own(self, node: Node) -> bool:
-        """Whether the node means what Delegant's own operator of that name means."""
-        return node.op in self._own and self.find(node) is self._own[node.op]
+    def owns(self, op: Operator | None) -> bool:
+        """Whether the operator is Delegant's own, so that its name tells what it computes."""
+        return op is not None and op is self._own.get(op.name)
+
+    def operators(self, installed: bool) -> list[Operator]:
+        others = [op for ops in self._installed.values() for op in ops if not self.owns(op)] if installed else []
+        return [*(op for ops in self._named.values() for op in ops), *self._own.values(), *others]
 
     def check_version(self, node: Node) -> None:
-        if not node.is_custom and self._candidates(node) and not self.find(node):
+        if node.is_custom or self.find(node):
+            return
+        offers = self._candidates(node)
+        if offers and all(op.versions and node.version not in op.versions for op in offers):
             raise ValueError(self._version_problem(node))
 
     def _version_problem(self, node: Node) -> str:
@@ -85,7 +96,7 @@ class Catalog:
             "Install a package that registers each op, pass a registerer in "
             "InterpreterWithCustomOps(custom_op_registerers=[...]), or pass a delegate that takes it."
         )
-        return RuntimeError("\n".join([*lines, *map(str, self._broken)]))
+        return RuntimeError("\n".join([*lines, *self._broken]))
 
     def _unresolved_line(self, nodes: list[Node]) -> str:
         node = nodes[0]

@@ -5,7 +5,7 @@ import functools
 import os
 import weakref
 from abc import ABCMeta
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,7 +15,7 @@ from delegant.plugins.host import Host
 from delegant.plugins.lifecycle import record, reported
 
 Kernel = Any
-"""A callable from input arrays to an array or a tuple of arrays, which may also have `close()`.
+"""A callable from input arrays to an array or a tuple of arrays, which may have `reset()` and `close()`.
 
 In place of being callable it may have `bind(inputs, outputs)`, called once with the arena's arrays, which
 returns a function of no arguments that writes the outputs in place. Those arrays are contiguous, start on
@@ -54,7 +54,11 @@ class Partition:
     host: Host
 
     def __repr__(self) -> str:
-        return f"{self.nodes[0]}" + (f" and {len(self.nodes) - 1} more" if len(self.nodes) > 1 else "")
+        return name_nodes(self.nodes)
+
+
+def name_nodes(nodes: Sequence[Node]) -> str:
+    return f"{nodes[0]}" + (f" and {len(nodes) - 1} more" if len(nodes) > 1 else "")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -79,9 +83,10 @@ class _Life:
 class _Counted(ABCMeta):
     def __call__(cls, *args: Any, **kwargs: Any) -> Any:
         delegate = super().__call__(*args, **kwargs)
-        delegate.name = delegate.name or cls.__name__
+        if not delegate.name:
+            delegate.name = cls.__name__
         delegate._life = _Life()
-        _living.add(delegate)
+        _living[id(delegate)] = delegate
         record(delegate.name, "created")
         return delegate
 
@@ -147,7 +152,7 @@ class Delegate(metaclass=_Counted):
         _close_quietly(self)
 
 
-_living: "weakref.WeakSet[Delegate]" = weakref.WeakSet()
+_living: weakref.WeakValueDictionary[int, Delegate] = weakref.WeakValueDictionary()
 
 
 def _close_quietly(delegate: Delegate) -> None:
@@ -157,6 +162,8 @@ def _close_quietly(delegate: Delegate) -> None:
 
 
 def retain(delegate: Delegate, user: object) -> None:
+    if not isinstance(delegate, Delegate):
+        raise TypeError(f"{delegate!r} is not a delegate. Make one with delegant.load_delegate(name_or_path).")
     if delegate._life is None or delegate._life.state != "open":
         raise ValueError(f"Delegate {delegate.name!r} is closed. Load it again.")
     delegate._life.users.add(id(user))
@@ -171,5 +178,5 @@ def release(delegate: Delegate, user: object) -> None:
 
 @atexit.register
 def _close_living() -> None:
-    for delegate in list(_living):
+    for delegate in list(_living.values()):
         _close_quietly(delegate)

@@ -1,5 +1,6 @@
 """What an interpreter offers to its kernels and delegates."""
 
+import math
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, Protocol
 
@@ -15,7 +16,7 @@ def aligned_zeros(shape: Shape, dtype: np.dtype) -> np.ndarray:
     """An array that starts on a 64-byte boundary and is followed by at least 64 readable bytes."""
     if dtype.hasobject:
         return np.full(shape, b"", object)
-    size = int(np.prod(shape, dtype=np.int64)) * dtype.itemsize
+    size = math.prod(shape) * dtype.itemsize
     memory = np.zeros(size + 2 * ALIGNMENT, np.uint8)
     start = -memory.__array_interface__["data"][0] % ALIGNMENT
     return memory[start : start + size].view(dtype).reshape(shape)
@@ -33,8 +34,7 @@ class Variable:
 
     def pin(self, shape: Shape, dtype: np.dtype) -> np.ndarray:
         """The storage, which from now on keeps its address, shape and type."""
-        if self.value is not None:
-            self._pinned = True
+        self._pinned = self.value is not None
         storage = self._fit(shape, dtype)
         self._pinned = True
         return storage

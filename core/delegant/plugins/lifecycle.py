@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, Literal, NamedTuple
 
-from delegant.plugins.errors import describe
+from delegant.plugins.errors import describe, failure
 from delegant.plugins.hooks import new_manager
 
 Change = Literal["created", "destroyed", "kernels_created", "kernels_destroyed"]
@@ -26,25 +26,23 @@ class Counts(NamedTuple):
     kernels_destroyed: int = 0
 
 
-_counts: Counter[Event] = Counter()
+_counts: defaultdict[str, Counter[str]] = defaultdict(Counter)
 _lock = threading.RLock()  # Reentrant, since the collector may run a finalizer while we hold it.
 observers = new_manager()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
 
 def counters() -> dict[str, Counts]:
     """A snapshot of this process's counts by plugin name. A name never seen reads as all zeros."""
     with _lock:
-        counts = _counts.copy()
-    names = {event.name for event in counts}
-    return defaultdict(
-        Counts, {name: Counts(*(counts[Event(name, c)] for c in Counts._fields)) for name in names}
-    )  # type: ignore[arg-type]
+        return defaultdict(Counts, {name: Counts(**counts) for name, counts in _counts.copy().items()})
 
 
 def record(name: str, change: Change) -> None:
     event = Event(name, change)
     with _lock:
-        _counts[event] += 1
+        _counts[name][change] += 1
     for observer in observers.hook.delegant_event.get_hookimpls():
         with reported(observer.plugin_name, "observe an event"):
             observer.function(*(event for _ in observer.argnames))
@@ -66,7 +64,10 @@ def reported(name: str, phase: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        warnings.warn(f"{name!r} failed to {phase}: {describe(error)}", RuntimeWarning, stacklevel=1)
+        try:
+            warnings.warn(f"{name!r} failed to {phase}: {describe(error)}", RuntimeWarning, stacklevel=1)
+        except RuntimeWarning as warning:  # Warnings are errors in this process.
+            warnings.showwarning(warning, RuntimeWarning, __file__, 0)
 
 
 class OwnedKernel:
@@ -76,6 +77,13 @@ class OwnedKernel:
         self.owner, self.kernel, self._process = owner, kernel, os.getpid()
         self._open = True
         record(owner, "kernels_created")
+
+    def reset(self) -> None:
+        try:
+            if hasattr(self.kernel, "reset"):
+                self.kernel.reset()
+        except Exception as error:
+            raise failure(self.owner, "reset", "a kernel", error) from error
 
     def close(self) -> None:
         if not self._open:

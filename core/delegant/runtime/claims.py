@@ -1,10 +1,9 @@
 """Asks delegates, in order, which nodes of a subgraph they take."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
-from delegant.model.graph import Graph, Node
+from delegant.model.graph import Graph, Node, Tensor
 from delegant.plugins.delegate import Accept, Decline, Delegate, Offer, Partition, Verdict
 from delegant.plugins.errors import failure
 from delegant.plugins.lifecycle import OwnedKernel
@@ -22,13 +21,20 @@ class Placement(NamedTuple):
     declined: dict[str, str]
 
 
-@dataclass(frozen=True)
-class Limits:
+class Limits(NamedTuple):
     """What the user keeps from a delegate. Past `max_partitions`, the smallest partitions are given up."""
 
     skip_ops: Sequence[str] = ()
     skip_nodes: Sequence[int] = ()  # Of the main subgraph.
     max_partitions: int | None = None
+
+
+class Share(NamedTuple):
+    """A partition, its delegate, and its kernel if the delegate gave one with its claim."""
+
+    delegate: Delegate
+    partition: Partition
+    kernel: OwnedKernel | None
 
 
 class Claims:
@@ -37,7 +43,7 @@ class Claims:
         self._asked = 0
         self._claims: dict[int, Claim] = {}  # An owner is (the delegate's place in line, its kernel's id).
         self._declined: dict[int, dict[str, str]] = {}
-        self._ready_made: dict[tuple[int, int], OwnedKernel] = {}
+        self._ready_made: dict[tuple[int, ...], OwnedKernel] = {}
 
     def ask(self, count: int) -> None:
         """Lets the first `count` delegates in line claim, unless they already have."""
@@ -49,6 +55,8 @@ class Claims:
         delegate = self._session.delegates[place]
         graph = self._graph_for(delegate)
         nodes = [node for node in graph.nodes if node.index not in self._claims]
+        if not nodes and place >= self._session.named_count:
+            return
         withheld = {node.index: Decline(why) for node in nodes if (why := self._withheld(node, place))}
         offered = tuple(node for node in nodes if node.index not in withheld)
 
@@ -58,11 +66,12 @@ class Claims:
             return [self._partition(run, graph) for run in runs if run[0].index in wanted]
 
         verdicts = _verdicts(delegate, Offer(offered, graph, self._session.host, preview)) | withheld
+        plain = Claim((place, 0))
         for index, verdict in verdicts.items():
             if isinstance(verdict, Decline):
                 self._declined.setdefault(index, {})[delegate.name] = str(verdict.reason)
             elif verdict.kernel is None:
-                self._claims[index] = Claim((place, 0), verdict.group)
+                self._claims[index] = plain if verdict.group is None else Claim(plain.owner, verdict.group)
             else:
                 owner = (place, id(verdict.kernel))
                 self._claims[index] = Claim(owner, owner)
@@ -80,10 +89,11 @@ class Claims:
             return "kept off by delegate_limits"
         if node.index in self._inference.problems:
             return "its shapes, types or options do not fit"
-        if node.is_dynamic and not delegate.dynamic_shapes and self._inference.operators[node.index]:
+        is_dynamic = node.index in self._inference.dynamic
+        if is_dynamic and not delegate.dynamic_shapes and self._inference.operators[node.index]:
             return "its shapes are known only at run time"
         if place >= session.named_count:
-            if not session.operators.catalog.is_own(node):
+            if not session.operators.catalog.owns(self._inference.operators[node.index]):
                 return "its operator is not one of Delegant's own"
             if node.bodies and not session.bodies_are_plain:
                 return "its subgraphs are delegated on their own"
@@ -107,20 +117,21 @@ class Claims:
 
     def _place_of(self, index: int) -> int | None:
         claim = self._claims.get(index)
-        return claim and claim.owner[0]  # type: ignore[index, return-value]
+        return None if claim is None else claim.owner[0]
 
     def _withdraw(self, indices: Iterable[int], name: str = "", reason: str = "") -> None:
         for index in indices:
-            if kernel := self._ready_made.pop(self._claims.pop(index).owner, None):  # type: ignore[call-overload]
+            if kernel := self._ready_made.pop(self._claims.pop(index).owner, None):
                 kernel.close()
             if name:
                 self._declined.setdefault(index, {})[name] = reason
 
-    def roll_back(self, delegate: Delegate, reason: str) -> None:
-        """Takes all of a delegate's nodes from it. Those after it in line will be asked again."""
-        place = self._session.delegates.index(delegate)
-        places = {index: self._place_of(index) or 0 for index in self._claims}
-        self._withdraw([index for index, at in places.items() if at == place], delegate.name, reason)
+    def roll_back(self, failed: Partition, reason: str) -> None:
+        """Takes all nodes from the partition's delegate. Those after it in line will be asked again."""
+        places = {index: claim.owner[0] for index, claim in self._claims.items()}
+        place = places[failed.nodes[0].index]
+        name = self._session.delegates[place].name
+        self._withdraw([index for index, at in places.items() if at == place], name, reason)
         self._withdraw([index for index, at in places.items() if at > place])
         self._asked = place + 1
 
@@ -129,45 +140,42 @@ class Claims:
         nodes = [
             node for node in self._inference.graph.nodes if node.index in claims or node.index not in folded
         ]
-        return partition(nodes, claims, self._inference.is_ordered)
+        return partition(nodes, claims, (lambda _: True) if self._session.keep_order else self._inference.is_ordered)
 
     def _partition(self, run: Sequence[Node], graph: Graph) -> Partition:
         """The partition of `run`, in the view of the graph that its delegate sees."""
-        whole = self._inference.graph
-        inside = {node.index for node in run}
-        nodes = tuple(
-            run if graph is self._inference.remaining else (graph.nodes[node.index] for node in run)
-        )
+        inference, inside = self._inference, {node.index for node in run}
+        nodes = tuple(run if graph is inference.remaining else (graph.nodes[node.index] for node in run))
         written = {tensor.index: tensor for node in nodes for tensor in node.outputs}
-        read = {tensor.index: tensor for node in nodes for tensor in node.present_inputs}
+        read = {tensor.index: tensor for node in nodes for tensor in node.inputs if tensor is not None}
         inputs = (t for t in read.values() if t.index not in written and (t.data is None or t.is_variable))
-        results = {tensor.index for tensor in whole.outputs}
+        wanted = written.keys() if self._session.preserve_all else inference.results
+        is_whole = len(inside) == len(inference.remaining.nodes) and graph is inference.remaining
 
-        def leaves(index: int) -> bool:
-            consumers = self._inference.remaining.consumers(written[index])
-            wanted = (
-                self._session.preserve_all
-                or index in results
-                or any(c.index not in inside for c in consumers)
-            )
-            return wanted and whole.tensors[index].data is None
+        def leaves(tensor: Tensor) -> bool:
+            readers = () if is_whole else inference.remaining.consumers(tensor)
+            is_needed = tensor.index in wanted or any(node.index not in inside for node in readers)
+            return is_needed and inference.graph.tensors[tensor.index].data is None
 
-        return Partition(
-            nodes, tuple(inputs), tuple(written[i] for i in written if leaves(i)), graph, self._session.host
-        )
+        return Partition(nodes, tuple(inputs), tuple(filter(leaves, written.values())), graph, self._session.host)
 
-    def steps(self) -> list[Node | tuple[Delegate, Partition, OwnedKernel | None]]:
-        """In execution order: each node left to its operator, and each partition with its delegate."""
-        found: list[Node | tuple[Delegate, Partition, OwnedKernel | None]] = []
+    def in_order(self) -> list[Node | Share]:
+        """In execution order: each node left to its operator, and each delegate's partitions."""
+        found: list[Node | Share] = []
         for run in self._runs(self._claims):
-            if (place := self._place_of(run[0].index)) is None:
-                found.append(run[0])
+            if claim := self._claims.get(run[0].index):
+                delegate = self._session.delegates[claim.owner[0]]
+                part = self._partition(run, self._graph_for(delegate))
+                found.append(Share(delegate, part, self._ready_made.get(claim.owner)))
             else:
-                delegate, owner = self._session.delegates[place], self._claims[run[0].index].owner
-                found.append(
-                    (delegate, self._partition(run, self._graph_for(delegate)), self._ready_made.get(owner))
-                )  # type: ignore[call-overload]
+                found.append(run[0])
         return found
+
+    def has_claims(self, place: int) -> bool:
+        return any(claim.owner[0] == place for claim in self._claims.values())
+
+    def reasons(self, name: str) -> list[str]:
+        return [declined[name] for declined in self._declined.values() if name in declined]
 
     def placement(self) -> list[Placement]:
         def owner(index: int) -> str:
@@ -180,6 +188,10 @@ class Claims:
         return [
             Placement(n.index, n.op, owner(n.index), dict(self._declined.get(n.index, {}))) for n in nodes
         ]
+
+    def reset(self) -> None:
+        for kernel in self._ready_made.values():
+            kernel.reset()
 
     def close(self) -> None:
         while self._ready_made:
@@ -196,7 +208,7 @@ def _verdicts(delegate: Delegate, offer: Offer) -> dict[int, Verdict]:
             verdict = (
                 delegate.claim(node) if selected is None else selected.get(node.index, Decline("not claimed"))
             )
-            if not isinstance(verdict, Accept | Decline):
+            if not isinstance(verdict, (Accept, Decline)):
                 raise ValueError(f"it answered {verdict!r}, and not ACCEPT or Decline(reason)")
             verdicts[node.index] = verdict
     except Exception as error:

@@ -1,45 +1,56 @@
 """Works out every shape of a subgraph from its inputs' shapes, and folds what is already known."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
 from functools import cached_property
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from delegant.model.graph import Graph, Node, Tensor, frozen
+from delegant.model.graph import Graph, Node, Tensor, altered
 from delegant.model.types import Shape
 from delegant.plugins.delegate import Delegate
-from delegant.plugins.errors import PluginError, failure
+from delegant.plugins.errors import PluginError, describe, failure
 from delegant.plugins.registry import Operator
-from delegant.runtime.operators import Operators, check_shape, with_shape
+from delegant.runtime.limits import check_shape
+from delegant.runtime.operators import Operators, with_shape
 
 # A fold may expand 2-bit weights to float32, but must not turn a few numbers into a huge constant.
-_FOLD_GROWTH, _FOLD_ALLOWANCE = 16, 1 << 20
+_FOLD_GROWTH, _FOLD_ALLOWANCE, _GRAPH_ALLOWANCE = 16, 1 << 20, 64 << 20
+
+# Constants that follow from the file's alone, by tensor index. All interpreters of a model share them.
+_derived: WeakKeyDictionary[Graph, dict[int, Tensor]] = WeakKeyDictionary()
 
 
-@dataclass(frozen=True, eq=False)
 class Inference:
-    source: Graph
-    graph: Graph  # Every node, with true shapes. A folded node's outputs have data.
-    operators: list[Operator | None]
-    folded: frozenset[int]
-    problems: dict[int, PluginError]  # They wait for `allocate_tensors`, since a resize may yet mend them.
+    def __init__(
+        self,
+        source: Graph,
+        graph: Graph,
+        operators: list[Operator | None],
+        folded: set[int],
+        problems: dict[int, str],
+    ) -> None:
+        self.source, self.operators, self.folded = source, operators, folded
+        self.graph = graph  # Every node, with true shapes. A folded node's outputs have data.
+        self.problems = problems  # They wait for `allocate_tensors`, since a resize may yet mend them.
+        self.results = {tensor.index for tensor in graph.outputs}
+        is_static = not any(tensor.is_dynamic for tensor in graph.tensors)
+        self.dynamic = set() if is_static else {node.index for node in graph.nodes if node.is_dynamic}
 
     @cached_property
     def remaining(self) -> Graph:
         """The graph without its folded nodes."""
-        return replace(
-            self.graph, nodes=tuple(node for node in self.graph.nodes if node.index not in self.folded)
-        )
+        nodes = [node for node in self.graph.nodes if node.index not in self.folded]
+        return _graph(self.graph, self.graph.tensors, nodes)
 
     @cached_property
     def unfolded(self) -> Graph:
         """The file's own nodes and constants, with true shapes."""
         tensors = [
-            replace(tensor, data=stored.data, sparsity=stored.sparsity)
+            altered(tensor, data=stored.data, sparsity=stored.sparsity) if tensor.data is not None else tensor
             for tensor, stored in zip(self.graph.tensors, self.source.tensors, strict=True)
         ]
-        return _rewired(self.graph, tensors, [_rewired_node(node, tensors) for node in self.graph.nodes])
+        return rewired(self.graph, tensors)
 
     def is_ordered(self, node: Node) -> bool:
         """Whether the node has an effect besides its outputs, and so must keep its place among such nodes."""
@@ -48,17 +59,22 @@ class Inference:
 
     def raise_problem(self) -> None:
         for problem in self.problems.values():
-            raise PluginError(*problem.args)
+            raise PluginError(problem)
+
+
+def rewired(graph: Graph, tensors: Sequence[Tensor]) -> Graph:
+    """The graph with other tensors in place of its own."""
+    return _graph(graph, tensors, [_rewired_node(node, tensors) for node in graph.nodes])
 
 
 def _rewired_node(node: Node, tensors: Sequence[Tensor]) -> Node:
-    inputs = tuple(tensor and tensors[tensor.index] for tensor in node.inputs)
-    outputs = tuple(tensors[tensor.index] for tensor in node.outputs)
+    inputs = tuple([tensor and tensors[tensor.index] for tensor in node.inputs])
+    outputs = tuple([tensors[tensor.index] for tensor in node.outputs])
     unchanged = inputs == node.inputs and outputs == node.outputs
-    return node if unchanged else replace(node, inputs=inputs, outputs=outputs)
+    return node if unchanged else altered(node, inputs=inputs, outputs=outputs)
 
 
-def _rewired(graph: Graph, tensors: Sequence[Tensor], nodes: Sequence[Node]) -> Graph:
+def _graph(graph: Graph, tensors: Sequence[Tensor], nodes: Sequence[Node]) -> Graph:
     inputs, outputs = (tuple(tensors[t.index] for t in side) for side in (graph.inputs, graph.outputs))
     return Graph(graph.index, graph.name, tuple(tensors), tuple(nodes), inputs, outputs)
 
@@ -66,61 +82,57 @@ def _rewired(graph: Graph, tensors: Sequence[Tensor], nodes: Sequence[Node]) -> 
 def infer(
     source: Graph, input_shapes: Sequence[Shape], operators: Operators, delegates: Sequence[Delegate]
 ) -> Inference:
-    tensors = [_dense(tensor) for tensor in source.tensors]
     if len(input_shapes) != len(source.inputs):
-        raise ValueError(
-            f"subgraph {source.index} takes {len(source.inputs)} inputs, not {len(input_shapes)}"
-        )
+        raise ValueError(f"subgraph {source.index} takes {len(source.inputs)} inputs, not {len(input_shapes)}")
+    folder = _Folder(source, operators)
+    tensors = folder.tensors
     for tensor, shape in zip(source.inputs, input_shapes, strict=True):
-        tensor = tensor if tensor.data is None else replace(tensor, data=None)
-        tensors[tensor.index] = with_shape(tensor, check_shape(shape, tensor.dtype))
-    known = {t.index for t in source.inputs} | {
-        t.index for t in tensors if t.data is not None or t.is_variable
-    }
+        tensor = tensor if tensor.data is None else altered(tensor, data=None)
+        tensors[tensor.index] = with_shape(tensor, _checked_input(tensor, shape))
+    known = {t.index for t in tensors if t.data is not None or t.is_variable}
+    known.update(tensor.index for tensor in source.inputs)
     ops = [operators.catalog.find(node) for node in source.nodes]
     nodes, folded, problems = [], set(), {}
     for stored, op in zip(source.nodes, ops, strict=True):
         node = _rewired_node(stored, tensors)
         try:
             _check_wiring(node, known)
-            for tensor, shape in zip(
-                node.outputs, _output_shapes(node, stored, op, operators, delegates), strict=True
-            ):
-                tensors[tensor.index] = with_shape(tensor, shape)
-            node = _rewired_node(node, tensors)
-            if op and _folds(node, op):
-                for tensor, values in zip(node.outputs, _fold(node, op, operators), strict=True):
-                    tensors[tensor.index] = replace(tensor, shape=values.shape, data=values, is_dynamic=False)
+            outputs = tuple(map(with_shape, node.outputs, _output_shapes(node, stored, op, operators, delegates)))
+            node = node if outputs == node.outputs else altered(node, outputs=outputs)
+            if op and op.pure and (constants := folder.fold(node, op)):
+                node = altered(node, outputs=constants)
                 folded.add(node.index)
         except Exception as error:
-            problems[node.index] = failure(op.owner if op else "delegant", "prepare", node, error)
-            for tensor in node.outputs:
-                tensors[tensor.index] = with_shape(tensor, None)
-        known.update(tensor.index for tensor in node.outputs)
-        nodes.append(_rewired_node(node, tensors))
-    return Inference(source, _rewired(source, tensors, nodes), ops, frozenset(folded), problems)
+            problems[node.index] = str(failure(op.owner if op else "delegant", "prepare", node, error))
+            node = altered(node, outputs=tuple(with_shape(tensor, None) for tensor in node.outputs))
+        for tensor in node.outputs:
+            tensors[tensor.index] = tensor
+            known.add(tensor.index)
+        nodes.append(node)
+    return Inference(source, _graph(source, tensors, nodes), ops, folded, problems)
 
 
-def _dense(tensor: Tensor) -> Tensor:
-    if tensor.sparsity is None or tensor.data is None:
-        return tensor
-    dense = tensor.sparsity.densify(tensor.data, check_shape(tensor.shape, tensor.dtype))
-    return replace(tensor, data=dense, sparsity=None)
+def _checked_input(tensor: Tensor, shape: Shape) -> Shape:
+    try:
+        return check_shape(shape, tensor.dtype)
+    except ValueError as error:
+        raise ValueError(f"Input {tensor.index} ({tensor.name!r}) cannot be allocated: {error}.") from None
 
 
 def _check_wiring(node: Node, known: set[int]) -> None:
-    for tensor in node.present_inputs:
-        if tensor.index not in known and tensor.size:
+    for tensor in node.inputs:
+        if tensor is not None and tensor.index not in known and tensor.size:
             raise ValueError(f"input {tensor} lacks data: no earlier node writes it")
     for tensor in node.outputs:
-        if tensor.index in known or node.outputs.count(tensor) > 1:
+        if tensor.index in known:
             raise ValueError(f"it writes {tensor}, which already has a value")
+        known.add(tensor.index)
 
 
 def _output_shapes(
     node: Node, stored: Node, op: Operator | None, operators: Operators, delegates: Sequence[Delegate]
 ) -> Sequence[Shape | None]:
-    if any(tensor.is_dynamic for tensor in node.present_inputs):
+    if True in [tensor.is_dynamic for tensor in node.inputs if tensor is not None]:
         return [None] * len(node.outputs)
     if op and operators.has_rule(op):
         return operators.shapes(node, op)
@@ -131,19 +143,50 @@ def _output_shapes(
     return [check_shape(t.shape, t.dtype) if t.has_rank and not resized else None for t in node.outputs]
 
 
-def _folds(node: Node, op: Operator) -> bool:
-    inputs = node.present_inputs
-    if not op.pure or any(t.is_dynamic or t.is_variable for t in inputs):
-        return False
-    if op.reads_data and any(t.data is None and t.size for t in inputs):
-        return False
-    limit = _FOLD_ALLOWANCE + _FOLD_GROWTH * sum(t.nbytes for t in inputs if t.data is not None)
-    return sum(t.nbytes for t in node.outputs) <= limit
+class _Folder:
+    def __init__(self, source: Graph, operators: Operators) -> None:
+        self._operators, self._derived = operators, _derived.setdefault(source, {})
+        self.tensors = [t if t.sparsity is None else self._dense(t) for t in source.tensors]
+        self._lasting = {tensor for tensor in self.tensors if tensor.data is not None}
+        stored = sum(tensor.data.nbytes for tensor in self._lasting if tensor.data is not None)
+        self._budget = _GRAPH_ALLOWANCE + _FOLD_GROWTH * stored
 
+    def _dense(self, tensor: Tensor) -> Tensor:
+        if tensor.sparsity and tensor.data is not None and tensor.index not in self._derived:
+            try:
+                dense = tensor.sparsity.densify(tensor.data, check_shape(tensor.shape, tensor.dtype))
+            except (ValueError, MemoryError) as error:
+                raise ValueError(f"Cannot expand {tensor}: {describe(error)}.") from None
+            self._derived[tensor.index] = altered(tensor, data=dense, sparsity=None)
+        return tensor if tensor.data is None else self._derived[tensor.index]
 
-def _fold(node: Node, op: Operator, operators: Operators) -> list[np.ndarray]:
-    inputs = [
-        t and (np.broadcast_to(np.zeros((), t.dtype), t.shape) if t.data is None else t.data)
-        for t in node.inputs
-    ]
-    return [frozen(values) for values in operators.call(node, op, inputs)]
+    def fold(self, node: Node, op: Operator) -> tuple[Tensor, ...]:
+        """The outputs of a pure node as constants, or none if it has to run at each invoke."""
+        size = 0
+        for tensor in (inputs := node.present_inputs):
+            if tensor.is_dynamic or tensor.is_variable or (tensor.data is None and op.reads_data and tensor.size):
+                return ()
+            size += 0 if tensor.data is None else tensor.data.nbytes
+        if (cost := sum(t.nbytes for t in node.outputs)) > min(_FOLD_ALLOWANCE + _FOLD_GROWTH * size, self._budget):
+            return ()
+        self._budget -= cost
+        if not (self._lasting.issuperset(inputs) and self._operators.catalog.owns(op)):
+            return self._constants(node, op)
+        if not all(tensor.index in self._derived for tensor in node.outputs):
+            for tensor in self._constants(node, op):
+                self._derived.setdefault(tensor.index, tensor)
+        constants = tuple(self._derived[tensor.index] for tensor in node.outputs)
+        self._lasting.update(constants)
+        return constants
+
+    def _constants(self, node: Node, op: Operator) -> tuple[Tensor, ...]:
+        inputs = [
+            t and (np.broadcast_to(np.zeros((), t.dtype), t.shape) if t.data is None else t.data)
+            for t in node.inputs
+        ]
+        constants = []
+        for tensor, result in zip(node.outputs, self._operators.call(node, op, inputs), strict=True):
+            values = np.asarray(result, order="C").view()
+            values.setflags(False)
+            constants.append(altered(tensor, shape=values.shape, data=values, is_dynamic=False))
+        return tuple(constants)

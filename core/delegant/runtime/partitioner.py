@@ -10,7 +10,7 @@ from delegant.model.graph import Node
 class Claim(NamedTuple):
     """Nodes with equal `owner` may share a partition, and those that also have equal `group` must."""
 
-    owner: Hashable
+    owner: tuple[int, ...]
     group: Hashable | None = None
 
 
@@ -22,6 +22,10 @@ def partition(
     Unclaimed nodes go as soon as they can, since they cost no partition and may unblock claimed ones. Then
     one owner takes all that it can reach. With a single owner this gives the fewest partitions possible.
     """
+    if not claims:
+        return [[node] for node in nodes]
+    if len(claims) == len(nodes) and len({claim.owner for claim in claims.values()}) == 1:
+        return [list(nodes)]
     units = _units(nodes, claims)
     successors, waiting = _edges(nodes, units, is_ordered)
     members: dict[int, list[Node]] = {}
@@ -29,7 +33,7 @@ def partition(
         members.setdefault(units[node.index], []).append(node)
 
     unclaimed: list[int] = []
-    ready: dict[Hashable, list[int]] = {}
+    ready: dict[tuple[int, ...], list[int]] = {}
     earliest: list[int] = []  # Claimed units that became ready; those already placed are skipped.
 
     def unblock(unit: int) -> None:

@@ -1,6 +1,9 @@
 """Everything that one interpreter owns, and the order in which it is released."""
 
+import atexit
 import weakref
+from collections import Counter
+from contextlib import suppress
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
@@ -14,6 +17,9 @@ from delegant.plugins.catalog import Catalog
 from delegant.plugins.delegate import Delegate, release, retain
 from delegant.plugins.host import Variable
 from delegant.plugins.lifecycle import record
+from delegant.plugins.errors import warn
+from delegant.runtime.gate import Gate
+from delegant.runtime.limits import check_nesting
 from delegant.runtime.claims import Limits
 from delegant.runtime.operators import Operators
 from delegant.runtime.subgraph import Subgraph
@@ -27,8 +33,8 @@ class SessionHost:
         self.resources: dict[Hashable, Any] = {}
 
     def variable(self, handle: Hashable) -> Variable:
-        variable: Variable = self.resources.setdefault((Variable, handle), Variable())
-        return variable
+        variable: Variable | None = self.resources.get(key := (Variable, handle))
+        return variable or self.resources.setdefault(key, Variable())
 
     def _subgraph(self, index: int) -> Subgraph:
         if not 0 <= index < len(self.model.subgraphs):
@@ -56,6 +62,8 @@ class SessionHost:
 
 
 class Session:
+    _open = False
+
     def __init__(
         self,
         model: Model,
@@ -65,11 +73,14 @@ class Session:
         use_default_delegate: bool = False,
         num_threads: int = 1,
         preserve_all: bool = False,
+        keep_order: bool = False,
         strict: bool = False,
         limits: Mapping[str, Limits] | None = None,
     ) -> None:
         self.model, self.preserve_all, self.strict, self.limits = model, preserve_all, strict, limits or {}
-        proxy = weakref.proxy(self)
+        self.keep_order = keep_order
+        check_nesting(model)
+        self.gate, proxy = Gate(), weakref.proxy(self)
         self.host = SessionHost(proxy, model, num_threads)
         self.operators = Operators(Catalog(registerers), self.host)
         self.subgraphs = [Subgraph(graph, proxy) for graph in model.subgraphs]
@@ -80,27 +91,54 @@ class Session:
                 self.operators.catalog.check_version(node)
         record("interpreter", "created")
         self._open = True
+        _living.add(self)
         try:
-            for delegate in (*delegates, *(discovery.default_delegates() if use_default_delegate else ())):
-                retain(delegate, self)
-                self.delegates.append(delegate)
-            for subgraph in self.subgraphs if delegates else ():
-                subgraph.draft(subgraph.input_shapes)
+            for delegate in delegates:
+                self._adopt(delegate)
+            if use_default_delegate:
+                for delegate in discovery.default_delegates(unless={named.name for named in delegates}):
+                    self._adopt(delegate)
+            if delegates:
+                self._offer_to_named()
         except BaseException:
             self.close()
             raise
+
+    def _adopt(self, delegate: Delegate) -> None:
+        retain(delegate, self)
+        self.delegates.append(delegate)
+
+    def _offer_to_named(self) -> None:
+        claims = [subgraph.draft(subgraph.stored_shapes).claims for subgraph in self.subgraphs]
+        for place, delegate in enumerate(self.delegates[: self.named_count]):
+            if not any(claim.has_claims(place) for claim in claims):
+                reasons = Counter(reason for claim in claims for reason in claim.reasons(delegate.name))
+                commonest = "; ".join(f"{reason} ({count})" for reason, count in reasons.most_common(3))
+                warn(f"Delegate {delegate.name!r} takes no node of this model: {commonest or 'none was free'}.")
+
+    def unresolved_error(self, nodes: list[Node]) -> RuntimeError:
+        """Lists other subgraphs' unknown ops too, where no delegate might take them."""
+        catalog = self.operators.catalog
+        others = [] if self.named_count else [g for g in self.model.subgraphs if g.index != nodes[0].subgraph]
+        return catalog.unresolved_error([*nodes, *(n for g in others for n in g.nodes if not catalog.find(n))])
 
     @cached_property
     def bodies_are_plain(self) -> bool:
         """Whether the default delegate may take WHILE and IF whole: nobody else needs to see inside."""
         nodes = (node for graph in self.model.subgraphs[1:] for node in graph.nodes)
         watched = self.named_count or self.preserve_all or self.limits
-        return not watched and all(map(self.operators.catalog.is_own, nodes))
+        catalog = self.operators.catalog
+        return not watched and all(catalog.owns(catalog.find(node)) for node in nodes)
+
+    def reset_variables(self) -> None:
+        for subgraph in self.subgraphs:
+            subgraph.reset_variables()
+        self.operators.reset()
 
     def close(self) -> None:
         if not self._open:
             return
-        self._open = False
+        self._open, self.gate.is_closed = False, True
         for subgraph in self.subgraphs:
             subgraph.close()
         self.operators.close()
@@ -108,3 +146,16 @@ class Session:
         while self.delegates:
             release(self.delegates.pop(), self)
         record("interpreter", "destroyed")
+
+    def __del__(self) -> None:
+        self.close()
+
+
+_living: weakref.WeakSet[Session] = weakref.WeakSet()
+
+
+@atexit.register
+def _close_living() -> None:
+    for session in list(_living):
+        with suppress(RuntimeError), session.gate:  # A daemon thread may still be inside its kernels.
+            session.close()
