@@ -90,9 +90,9 @@ class Interpreter:
 
     def _access(self, subgraph_index: int) -> Access:
         if not 0 <= subgraph_index < len(self._accesses):
-            count = len(self._accesses)
             raise ValueError(
-                f"subgraph_index is out of range: {subgraph_index} for the model, which has {count} subgraphs."
+                f"subgraph_index is out of range: {subgraph_index} for the model, "
+                f"which has {len(self._accesses)} subgraphs."
             )
         return self._accesses[subgraph_index]
 
@@ -278,7 +278,7 @@ class Interpreter:
     def __reduce__(self) -> NoReturn:
         raise TypeError(
             "An Interpreter cannot be pickled or copied. Build one in each process, or use the batch API: "
-            "delegant_cli.batch.Predictor is picklable, and does that for you."
+            "delegant_cli.Predictor is picklable, and does that for you."
         )
 
 

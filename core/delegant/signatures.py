@@ -21,7 +21,9 @@ class SignatureRunner:
             raise ValueError("None signature_key provided.")
         signatures = {signature.key: signature for signature in interpreter.model.signatures}
         if not (signature := signatures.get(signature_key)):
-            raise ValueError(f'Invalid signature_key provided: "{signature_key}". It has: {list(signatures)}.')
+            raise ValueError(
+                f'Invalid signature_key provided: "{signature_key}". It has: {list(signatures)}.'
+            )
         self._interpreter, self._subgraph_index = interpreter, signature.subgraph
         self._gate, self._access = interpreter._gate, interpreter._access(signature.subgraph)
         self._inputs = dict(sorted(signature.inputs.items()))
@@ -59,8 +61,12 @@ class SignatureRunner:
         access, arrays = self._access, {}
         for name, value in arguments.items():
             if (index := self._inputs.get(name)) is None:
-                raise ValueError(f"Invalid Input name ({name}) for SignatureDef. It has: {list(self._inputs)}.")
-            arrays[index] = value if isinstance(value, np.ndarray) else _converted(value, access.stored(index))
+                raise ValueError(
+                    f"Invalid Input name ({name}) for SignatureDef. It has: {list(self._inputs)}."
+                )
+            arrays[index] = (
+                value if isinstance(value, np.ndarray) else _converted(value, access.stored(index))
+            )
         for index, array in arrays.items():
             access.resize(index, array.shape)
         access.allocate()

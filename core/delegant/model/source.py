@@ -40,7 +40,9 @@ def read_model(source: str | os.PathLike[str] | bytes | bytearray | memoryview) 
             if (status := os.fstat(file.fileno())).st_size < _MAP_FROM_BYTES:
                 return _from_bytes(file.read(), f"'{name}'")
             key = status.st_dev, status.st_ino, status.st_size, status.st_ctime_ns
-            return _models.get(key) or _parse(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), key, f"'{name}'")
+            return _models.get(key) or _parse(
+                mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), key, f"'{name}'"
+            )
     except OSError as error:
         raise ValueError(f"Could not open '{name}': {error.strerror}.") from None
 

@@ -36,7 +36,8 @@ class Sparsity(NamedTuple):
                     raise ValueError("a dense level of the sparse tensor does not match its shape")
                 places = (places[:, None] + np.arange(level.dense_size) * strides[dimension]).ravel()
                 continue
-            counts, indices = np.diff(level.segments.astype(np.int64)), level.indices.astype(np.int64)
+            segments, indices = level.segments.astype(np.int64), level.indices.astype(np.int64)
+            counts = segments[1:] - segments[:-1]
             if len(counts) != len(places) or (counts < 0).any() or counts.sum() != len(indices):
                 raise ValueError("the sparse tensor's segments do not match its indices")
             if ((indices < 0) | (indices >= sizes[dimension])).any():

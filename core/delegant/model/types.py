@@ -1,5 +1,6 @@
 """Tensor element types, and how the format stores their values as bytes."""
 
+import builtins
 import math
 from functools import cache
 from itertools import pairwise
@@ -23,7 +24,8 @@ def dtype_of(type: str) -> np.dtype:
     if type == "BFLOAT16" or type.startswith("FLOAT8"):
         import ml_dtypes
 
-        return np.dtype(getattr(ml_dtypes, type.lower()))
+        scalar: builtins.type[np.generic] = getattr(ml_dtypes, type.lower())
+        return np.dtype(scalar)
     return np.dtype(_STAND_INS.get(type, type.lower()))
 
 

@@ -69,7 +69,9 @@ class Catalog:
         return op is not None and op is self._own.get(op.name)
 
     def operators(self, installed: bool) -> list[Operator]:
-        others = [op for ops in self._installed.values() for op in ops if not self.owns(op)] if installed else []
+        others = (
+            [op for ops in self._installed.values() for op in ops if not self.owns(op)] if installed else []
+        )
         return [*(op for ops in self._named.values() for op in ops), *self._own.values(), *others]
 
     def check_version(self, node: Node) -> None:
@@ -87,11 +89,11 @@ class Catalog:
             "Upgrade, or convert the model for an older runtime."
         )
 
-    def unresolved_error(self, nodes: Iterable[Node]) -> RuntimeError:
+    def unresolved_error(self, nodes: Iterable[Node], notes: Iterable[str] = ()) -> RuntimeError:
         by_op: dict[str, list[Node]] = {}
         for node in nodes:
             by_op.setdefault(node.op, []).append(node)
-        lines = [self._unresolved_line(same) for same in by_op.values()]
+        lines = [self._unresolved_line(same) for same in by_op.values()] + [*notes]
         lines.append(
             "Install a package that registers each op, pass a registerer in "
             "InterpreterWithCustomOps(custom_op_registerers=[...]), or pass a delegate that takes it."

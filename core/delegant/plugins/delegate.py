@@ -7,7 +7,7 @@ import weakref
 from abc import ABCMeta
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 from delegant.model.graph import Graph, Node, Tensor
 from delegant.model.types import Shape
@@ -28,10 +28,13 @@ class Accept:
     """Takes a node. Nodes that name the same `group` land in the same partition.
 
     Nodes that carry the same `kernel` form exactly one partition, for which `compile` is not called.
+    `shapes` corrects the file's output shapes of an op that only this delegate knows (None: known only at
+    run time). The delegate is then asked again, with the shapes that follow from them.
     """
 
     group: Hashable | None = None
     kernel: Kernel = None
+    shapes: Sequence[Shape | None] | None = None
 
 
 @dataclass(frozen=True)
@@ -61,6 +64,11 @@ def name_nodes(nodes: Sequence[Node]) -> str:
     return f"{nodes[0]}" + (f" and {len(nodes) - 1} more" if len(nodes) > 1 else "")
 
 
+class Preview(Protocol):
+    def __call__(self, indices: Iterable[int], fixed: Iterable[Iterable[int]] = ()) -> list[Partition]:
+        """The partitions that these nodes would form, beside `fixed` groups that are partitions already."""
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Offer:
     """The nodes of one subgraph that are still free."""
@@ -68,7 +76,7 @@ class Offer:
     nodes: tuple[Node, ...]
     graph: Graph
     host: Host
-    preview: Callable[[Iterable[int]], list[Partition]]  # The partitions that these node indices would form.
+    preview: Preview
 
 
 class _Life:
@@ -163,7 +171,9 @@ def _close_quietly(delegate: Delegate) -> None:
 
 def retain(delegate: Delegate, user: object) -> None:
     if not isinstance(delegate, Delegate):
-        raise TypeError(f"{delegate!r} is not a delegate. Make one with delegant.load_delegate(name_or_path).")
+        raise TypeError(
+            f"{delegate!r} is not a delegate. Make one with delegant.load_delegate(name_or_path)."
+        )
     if delegate._life is None or delegate._life.state != "open":
         raise ValueError(f"Delegate {delegate.name!r} is closed. Load it again.")
     delegate._life.users.add(id(user))

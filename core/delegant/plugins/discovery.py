@@ -87,7 +87,7 @@ def operators_of(point: EntryPoint) -> tuple[Operator, ...]:
     """What a registerer declares. Raises PluginError if it is broken."""
     hooks, registry = hooks_of(point), Registry(point.name)
     try:
-        hooks.delegant_register_ops(registry=registry)
+        registry.run(lambda given: hooks.delegant_register_ops(registry=given))
     except Exception as error:
         raise failure(point.name, "register", "its operators", error, _REPAIR) from error
     return tuple(registry.operators)
@@ -100,16 +100,14 @@ def run_registerer(registerer: Registerer) -> tuple[Operator, ...]:
             return operators_of.__wrapped__(point)
         from delegant.native import find_registerer
 
-        name, registerer = registerer, find_registerer(registerer)
+        name, function = registerer, find_registerer(registerer)
     elif callable(registerer):
-        name = getattr(registerer, "__name__", type(registerer).__name__)
+        name, function = getattr(registerer, "__name__", type(registerer).__name__), registerer
     else:
         raise ValueError(f"A registerer is a callable or a name, not {registerer!r}.")
     registry = Registry(name)
     try:
-        registerer(registry)
-        if registry.resolver:
-            registry.resolver.finish()
+        registry.run(function)
     except Exception as error:
         raise failure(name, "register", "its operators", error) from error
     return tuple(registry.operators)

@@ -1,8 +1,7 @@
 """Where registerers declare operators."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from delegant.model.graph import Node
 from delegant.model.types import Shape
@@ -17,8 +16,7 @@ reads `tensor.value`; if those are not constant, it is asked again at each run, 
 Implementation = TypeVar("Implementation", bound=Callable[..., Any])
 
 
-@dataclass(frozen=True)
-class Operator:
+class Operator(NamedTuple):
     name: str
     owner: str
     implementation: Callable[..., Any]
@@ -39,6 +37,17 @@ class Registry:
         self.owner = owner
         self.operators: list[Operator] = []
         self.resolver: Any = None
+        self.registerer: Callable[[Registry], object] | None = None
+
+    def run(self, registerer: Callable[["Registry"], object]) -> None:
+        """Calls a registerer, and collects what it gave to the C++ resolver too."""
+        self.registerer = registerer
+        try:
+            registerer(self)
+            if self.resolver:
+                self.resolver.finish(self)
+        finally:
+            self.registerer = None
 
     def op(
         self,
@@ -56,7 +65,8 @@ class Registry:
         """Decorates a kernel `(node, *inputs)` that returns an array, or a tuple with one for each output.
 
         A class is made once for each node, as `Class(node)`, and its instance is the kernel. It may have
-        `shapes(node)` as its shape rule, `prepare(node)`, `reset()` and `close()`.
+        `shapes(node)` as its shape rule, `prepare(node)`, `reset()` and `close()`. Where shapes are fixed,
+        `bind(node, inputs, outputs)` may return a function that writes in place, as a delegate's kernel may.
 
         versions: those it supports; by default, any.
         shapes: its shape rule. Without one, the file's shapes hold until an input is resized.
@@ -91,3 +101,10 @@ class Registry:
         from delegant.native import resolver_address
 
         return resolver_address(self)
+
+    @property
+    def _as_parameter_(self) -> object:
+        """Lets ctypes pass the registry as that address."""
+        import ctypes
+
+        return ctypes.c_void_p(int(self))

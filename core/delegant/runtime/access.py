@@ -28,6 +28,7 @@ class Access:
 
     def _unready(self) -> None:
         self.plan: Plan | None = None
+        self.subgraph.in_use = None
         self.writers: dict[int, tuple[np.ndarray, Shape, np.dtype]] = {}
         self.readers: dict[int, Callable[[], np.ndarray]] = {}
         self.anchors: dict[int, np.ndarray] = {}  # The base of each tensor's views; ~index if it may move.
@@ -87,7 +88,6 @@ class Access:
     def allocate(self) -> Plan:
         if self.plan:
             return self.plan
-        self.subgraph.in_use = None
         plan = self.subgraph.in_use = self.subgraph.allocated(self.input_shapes)
         if (previous := self._previous) and previous is not plan:
             for index in self._input_indices:  # An input that was not resized keeps its value.
@@ -113,7 +113,9 @@ class Access:
         tensor = self.current(index)
         value = _fitted(value, tensor)
         if self.plan is None:
-            raise ValueError("Cannot set tensor: Tensor is unallocated. Try calling allocate_tensors() first.")
+            raise ValueError(
+                "Cannot set tensor: Tensor is unallocated. Try calling allocate_tensors() first."
+            )
         array = self.plan.arena.values[index]
         if array is None or not array.flags.writeable or self.plan.graph.tensors[index].is_dynamic:
             raise ValueError(f"Cannot set tensor: {tensor} is a constant, or is computed by the model.")
@@ -210,5 +212,7 @@ def _fitted(value: Any, tensor: Tensor) -> np.ndarray:
         low = 0 if tensor.type.startswith("U") else -(2 ** (bits - 1))
         high = low + 2**bits - 1
         if array.min() < low or array.max() > high:
-            raise ValueError(f"Cannot set tensor: Values for {tensor.type} input must be between {low} and {high}.")
+            raise ValueError(
+                f"Cannot set tensor: Values for {tensor.type} input must be between {low} and {high}."
+            )
     return array

@@ -21,6 +21,12 @@ class Arena:
         preserve_all: bool,
     ) -> None:
         self.values: Values = [variables.get(tensor.index, tensor.data) for tensor in graph.tensors]
+        for step in steps:
+            for tensor in step.inputs if isinstance(step, Partition) else ():
+                # A delegate that sees the unfolded graph takes a folded value as an input like any other.
+                if (folded := graph.tensors[tensor.index].data) is self.values[tensor.index] is not None:
+                    self.values[tensor.index] = copy = aligned_zeros(tensor.shape, tensor.dtype)
+                    copy[...], copy.flags.writeable = folded, False
         lifetimes: dict[Tensor, Lifetime] = {}
         for index, (first, last) in _spans(graph, steps, preserve_all).items():
             tensor = graph.tensors[index]

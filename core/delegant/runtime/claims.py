@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from delegant.model.graph import Graph, Node, Tensor
+from delegant.model.types import Shape
 from delegant.plugins.delegate import Accept, Decline, Delegate, Offer, Partition, Verdict
 from delegant.plugins.errors import failure
 from delegant.plugins.lifecycle import OwnedKernel
@@ -41,6 +42,7 @@ class Claims:
     def __init__(self, inference: Inference, session: "Session") -> None:
         self._inference, self._session = inference, session
         self._asked = 0
+        self.corrections: dict[int, Sequence[Shape | None]] = {}  # Output shapes that delegates have told.
         self._claims: dict[int, Claim] = {}  # An owner is (the delegate's place in line, its kernel's id).
         self._declined: dict[int, dict[str, str]] = {}
         self._ready_made: dict[tuple[int, ...], OwnedKernel] = {}
@@ -60,9 +62,11 @@ class Claims:
         withheld = {node.index: Decline(why) for node in nodes if (why := self._withheld(node, place))}
         offered = tuple(node for node in nodes if node.index not in withheld)
 
-        def preview(indices: Iterable[int]) -> list[Partition]:
-            wanted = dict.fromkeys({node.index for node in offered}.intersection(indices), Claim((place, -1)))
-            runs = self._runs(self._claims | wanted)
+        def preview(indices: Iterable[int], fixed: Iterable[Iterable[int]] = ()) -> list[Partition]:
+            held = {index: Claim((place, -2 - n), n) for n, group in enumerate(fixed) for index in group}
+            free = {node.index for node in offered} - held.keys()
+            wanted = dict.fromkeys(free.intersection(indices), Claim((place, -1)))
+            runs = self._runs(self._claims | held | wanted)
             return [self._partition(run, graph) for run in runs if run[0].index in wanted]
 
         verdicts = _verdicts(delegate, Offer(offered, graph, self._session.host, preview)) | withheld
@@ -70,7 +74,10 @@ class Claims:
         for index, verdict in verdicts.items():
             if isinstance(verdict, Decline):
                 self._declined.setdefault(index, {})[delegate.name] = str(verdict.reason)
-            elif verdict.kernel is None:
+                continue
+            if verdict.shapes is not None and not self._inference.operators[index]:
+                self.corrections[index] = verdict.shapes
+            if verdict.kernel is None:
                 self._claims[index] = plain if verdict.group is None else Claim(plain.owner, verdict.group)
             else:
                 owner = (place, id(verdict.kernel))
@@ -140,7 +147,9 @@ class Claims:
         nodes = [
             node for node in self._inference.graph.nodes if node.index in claims or node.index not in folded
         ]
-        return partition(nodes, claims, (lambda _: True) if self._session.keep_order else self._inference.is_ordered)
+        return partition(
+            nodes, claims, (lambda _: True) if self._session.keep_order else self._inference.is_ordered
+        )
 
     def _partition(self, run: Sequence[Node], graph: Graph) -> Partition:
         """The partition of `run`, in the view of the graph that its delegate sees."""
@@ -157,7 +166,9 @@ class Claims:
             is_needed = tensor.index in wanted or any(node.index not in inside for node in readers)
             return is_needed and inference.graph.tensors[tensor.index].data is None
 
-        return Partition(nodes, tuple(inputs), tuple(filter(leaves, written.values())), graph, self._session.host)
+        return Partition(
+            nodes, tuple(inputs), tuple(filter(leaves, written.values())), graph, self._session.host
+        )
 
     def in_order(self) -> list[Node | Share]:
         """In execution order: each node left to its operator, and each delegate's partitions."""
@@ -174,6 +185,9 @@ class Claims:
     def has_claims(self, place: int) -> bool:
         return any(claim.owner[0] == place for claim in self._claims.values())
 
+    def declined(self, index: int) -> dict[str, str]:
+        return dict(self._declined.get(index, {}))
+
     def reasons(self, name: str) -> list[str]:
         return [declined[name] for declined in self._declined.values() if name in declined]
 
@@ -185,9 +199,7 @@ class Claims:
             return "folded" if index in self._inference.folded else op.owner if op else "unresolved"
 
         nodes = self._inference.graph.nodes
-        return [
-            Placement(n.index, n.op, owner(n.index), dict(self._declined.get(n.index, {}))) for n in nodes
-        ]
+        return [Placement(n.index, n.op, owner(n.index), self.declined(n.index)) for n in nodes]
 
     def reset(self) -> None:
         for kernel in self._ready_made.values():

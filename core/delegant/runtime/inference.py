@@ -1,6 +1,6 @@
 """Works out every shape of a subgraph from its inputs' shapes, and folds what is already known."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from weakref import WeakKeyDictionary
 
@@ -12,13 +12,15 @@ from delegant.plugins.delegate import Delegate
 from delegant.plugins.errors import PluginError, describe, failure
 from delegant.plugins.registry import Operator
 from delegant.runtime.limits import check_shape
-from delegant.runtime.operators import Operators, with_shape
+from delegant.runtime.operators import Operators, checked_shapes, with_shape
 
 # A fold may expand 2-bit weights to float32, but must not turn a few numbers into a huge constant.
 _FOLD_GROWTH, _FOLD_ALLOWANCE, _GRAPH_ALLOWANCE = 16, 1 << 20, 64 << 20
 
 # Constants that follow from the file's alone, by tensor index. All interpreters of a model share them.
 _derived: WeakKeyDictionary[Graph, dict[int, Tensor]] = WeakKeyDictionary()
+
+Corrections = Mapping[int, Sequence[Shape | None]]  # Output shapes by node index, in place of the file's.
 
 
 class Inference:
@@ -29,8 +31,9 @@ class Inference:
         operators: list[Operator | None],
         folded: set[int],
         problems: dict[int, str],
+        corrections: Corrections,
     ) -> None:
-        self.source, self.operators, self.folded = source, operators, folded
+        self.source, self.operators, self.folded, self.corrections = source, operators, folded, corrections
         self.graph = graph  # Every node, with true shapes. A folded node's outputs have data.
         self.problems = problems  # They wait for `allocate_tensors`, since a resize may yet mend them.
         self.results = {tensor.index for tensor in graph.outputs}
@@ -80,10 +83,16 @@ def _graph(graph: Graph, tensors: Sequence[Tensor], nodes: Sequence[Node]) -> Gr
 
 
 def infer(
-    source: Graph, input_shapes: Sequence[Shape], operators: Operators, delegates: Sequence[Delegate]
+    source: Graph,
+    input_shapes: Sequence[Shape],
+    operators: Operators,
+    delegates: Sequence[Delegate],
+    corrections: Corrections,
 ) -> Inference:
     if len(input_shapes) != len(source.inputs):
-        raise ValueError(f"subgraph {source.index} takes {len(source.inputs)} inputs, not {len(input_shapes)}")
+        raise ValueError(
+            f"subgraph {source.index} takes {len(source.inputs)} inputs, not {len(input_shapes)}"
+        )
     folder = _Folder(source, operators)
     tensors = folder.tensors
     for tensor, shape in zip(source.inputs, input_shapes, strict=True):
@@ -97,7 +106,11 @@ def infer(
         node = _rewired_node(stored, tensors)
         try:
             _check_wiring(node, known)
-            outputs = tuple(map(with_shape, node.outputs, _output_shapes(node, stored, op, operators, delegates)))
+            if node.index in corrections:
+                shapes = checked_shapes(corrections[node.index], node)
+            else:
+                shapes = _output_shapes(node, stored, op, operators, delegates)
+            outputs = tuple(map(with_shape, node.outputs, shapes))
             node = node if outputs == node.outputs else altered(node, outputs=outputs)
             if op and op.pure and (constants := folder.fold(node, op)):
                 node = altered(node, outputs=constants)
@@ -109,7 +122,7 @@ def infer(
             tensors[tensor.index] = tensor
             known.add(tensor.index)
         nodes.append(node)
-    return Inference(source, _graph(source, tensors, nodes), ops, folded, problems)
+    return Inference(source, _graph(source, tensors, nodes), ops, folded, problems, corrections)
 
 
 def _checked_input(tensor: Tensor, shape: Shape) -> Shape:
@@ -131,14 +144,14 @@ def _check_wiring(node: Node, known: set[int]) -> None:
 
 def _output_shapes(
     node: Node, stored: Node, op: Operator | None, operators: Operators, delegates: Sequence[Delegate]
-) -> Sequence[Shape | None]:
+) -> list[Shape | None]:
     if True in [tensor.is_dynamic for tensor in node.inputs if tensor is not None]:
         return [None] * len(node.outputs)
     if op and operators.has_rule(op):
         return operators.shapes(node, op)
     for delegate in () if op else delegates:
         if (shapes := delegate.shapes(node)) is not None:
-            return [check_shape(shape, t.dtype) for shape, t in zip(shapes, node.outputs, strict=True)]
+            return checked_shapes(shapes, node)
     resized = any(a.shape != b.shape for a, b in zip(node.present_inputs, stored.present_inputs, strict=True))
     return [check_shape(t.shape, t.dtype) if t.has_rank and not resized else None for t in node.outputs]
 
@@ -164,10 +177,16 @@ class _Folder:
         """The outputs of a pure node as constants, or none if it has to run at each invoke."""
         size = 0
         for tensor in (inputs := node.present_inputs):
-            if tensor.is_dynamic or tensor.is_variable or (tensor.data is None and op.reads_data and tensor.size):
+            if (
+                tensor.is_dynamic
+                or tensor.is_variable
+                or (tensor.data is None and op.reads_data and tensor.size)
+            ):
                 return ()
             size += 0 if tensor.data is None else tensor.data.nbytes
-        if (cost := sum(t.nbytes for t in node.outputs)) > min(_FOLD_ALLOWANCE + _FOLD_GROWTH * size, self._budget):
+        if (cost := sum(t.nbytes for t in node.outputs)) > min(
+            _FOLD_ALLOWANCE + _FOLD_GROWTH * size, self._budget
+        ):
             return ()
         self._budget -= cost
         if not (self._lasting.issuperset(inputs) and self._operators.catalog.owns(op)):
@@ -180,13 +199,15 @@ class _Folder:
         return constants
 
     def _constants(self, node: Node, op: Operator) -> tuple[Tensor, ...]:
-        inputs = [
-            t and (np.broadcast_to(np.zeros((), t.dtype), t.shape) if t.data is None else t.data)
-            for t in node.inputs
-        ]
+        inputs = [None if tensor is None else _known_values(tensor) for tensor in node.inputs]
         constants = []
         for tensor, result in zip(node.outputs, self._operators.call(node, op, inputs), strict=True):
             values = np.asarray(result, order="C").view()
-            values.setflags(False)
+            values.flags.writeable = False
             constants.append(altered(tensor, shape=values.shape, data=values, is_dynamic=False))
         return tuple(constants)
+
+
+def _known_values(tensor: Tensor) -> np.ndarray:
+    """A constant's values, or zeros for an operator that looks only at the shape."""
+    return np.broadcast_to(np.zeros((), tensor.dtype), tensor.shape) if tensor.data is None else tensor.data

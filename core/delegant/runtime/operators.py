@@ -14,6 +14,12 @@ from delegant.plugins.registry import Operator
 from delegant.runtime.limits import check_shape
 
 
+def checked_shapes(shapes: Sequence[Shape | None], node: Node) -> list[Shape | None]:
+    if len(shapes) != len(node.outputs):
+        raise ValueError(f"it has {len(node.outputs)} outputs, and should have {len(shapes)}")
+    return [None if s is None else check_shape(s, t.dtype) for s, t in zip(shapes, node.outputs, strict=True)]
+
+
 def checked_results(results: Any, outputs: Sequence[Tensor]) -> list[np.ndarray]:
     """What a Python kernel returned, as one array of the planned type and shape for each output."""
     if not isinstance(results, (tuple, list)):
@@ -54,13 +60,7 @@ class Operators:
             shapes = rule(node) if rule else None
         except DependsOnData:
             shapes = None
-        if shapes is None:
-            return [None] * len(node.outputs)
-        if len(shapes) != len(node.outputs):
-            raise ValueError(f"it has {len(node.outputs)} outputs, and should have {len(shapes)}")
-        return [
-            None if s is None else check_shape(s, t.dtype) for s, t in zip(shapes, node.outputs, strict=True)
-        ]
+        return [None] * len(node.outputs) if shapes is None else checked_shapes(shapes, node)
 
     @np.errstate(all="ignore")
     def call(self, node: Node, op: Operator, inputs: Sequence[np.ndarray | None]) -> list[np.ndarray]:

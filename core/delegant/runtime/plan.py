@@ -51,7 +51,7 @@ class Plan:
         """Allocates, or rolls back the first delegate that fails."""
         items, ops, session = self.claims.in_order(), self.inference.operators, self._session
         if unresolved := [item for item in items if isinstance(item, Node) and not ops[item.index]]:
-            raise session.unresolved_error(unresolved)
+            raise session.unresolved_error(unresolved, self.claims.declined)
         self.inference.raise_problem()
         parts = [item if isinstance(item, Node) else item.partition for item in items]
         self.arena = Arena(self.graph, parts, variables, session.preserve_all)
@@ -81,7 +81,9 @@ class Plan:
                 advice = "Without strict_delegates, its nodes go to the next in line."
                 raise failure(delegate.name, "compile", partition, error, advice) from error
             self.claims.roll_back(partition, f"failed to compile: {describe(error)}")
-            warn(str(failure(delegate.name, "compile", partition, error, "Its nodes go to the next in line.")))
+            warn(
+                str(failure(delegate.name, "compile", partition, error, "Its nodes go to the next in line."))
+            )
             return False
         return True
 

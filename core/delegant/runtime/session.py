@@ -3,8 +3,8 @@
 import atexit
 import weakref
 from collections import Counter
-from contextlib import suppress
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
@@ -15,12 +15,12 @@ from delegant.model.types import Shape
 from delegant.plugins import discovery
 from delegant.plugins.catalog import Catalog
 from delegant.plugins.delegate import Delegate, release, retain
+from delegant.plugins.errors import warn
 from delegant.plugins.host import Variable
 from delegant.plugins.lifecycle import record
-from delegant.plugins.errors import warn
+from delegant.runtime.claims import Limits
 from delegant.runtime.gate import Gate
 from delegant.runtime.limits import check_nesting
-from delegant.runtime.claims import Limits
 from delegant.runtime.operators import Operators
 from delegant.runtime.subgraph import Subgraph
 
@@ -114,13 +114,24 @@ class Session:
             if not any(claim.has_claims(place) for claim in claims):
                 reasons = Counter(reason for claim in claims for reason in claim.reasons(delegate.name))
                 commonest = "; ".join(f"{reason} ({count})" for reason, count in reasons.most_common(3))
-                warn(f"Delegate {delegate.name!r} takes no node of this model: {commonest or 'none was free'}.")
+                warn(
+                    f"Delegate {delegate.name!r} takes no node of this model: {commonest or 'none was free'}."
+                )
 
-    def unresolved_error(self, nodes: list[Node]) -> RuntimeError:
+    def unresolved_error(self, nodes: list[Node], declined: Callable[[int], dict[str, str]]) -> RuntimeError:
         """Lists other subgraphs' unknown ops too, where no delegate might take them."""
-        catalog = self.operators.catalog
-        others = [] if self.named_count else [g for g in self.model.subgraphs if g.index != nodes[0].subgraph]
-        return catalog.unresolved_error([*nodes, *(n for g in others for n in g.nodes if not catalog.find(n))])
+        catalog, named = self.operators.catalog, {d.name for d in self.delegates[: self.named_count]}
+        notes = {
+            f"Delegate {name!r} did not take {node.op}: {reason}."
+            for node in nodes
+            for name, reason in declined(node.index).items()
+            if name in named
+        }
+        others = (
+            [] if named else [graph for graph in self.model.subgraphs if graph.index != nodes[0].subgraph]
+        )
+        nodes = nodes + [node for graph in others for node in graph.nodes if not catalog.find(node)]
+        return catalog.unresolved_error(nodes, sorted(notes))
 
     @cached_property
     def bodies_are_plain(self) -> bool:

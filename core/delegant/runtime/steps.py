@@ -36,14 +36,15 @@ class BoundStep(NamedTuple):
 
 def node_step(node: Node, op: Operator, operators: Operators, values: Values) -> BoundStep:
     kernel = operators.kernel(node, op)
-    if node.is_dynamic:
-        run = _dynamic(node, op, operators, values)
-    else:
-        if hasattr(kernel, "prepare"):
-            kernel.prepare(node)
-        run = _copying(partial(kernel, node), node.inputs, node.outputs, values)
     step = Step(op.owner, (node,), tuple(node.present_inputs), node.outputs, False)
-    return BoundStep(step, run, once=op.once)
+    if node.is_dynamic:
+        return BoundStep(step, _dynamic(node, op, operators, values), once=op.once)
+    if hasattr(kernel, "prepare"):
+        kernel.prepare(node)
+    if hasattr(kernel, "bind"):
+        run = _bound(partial(kernel.bind, node), node.inputs, node.outputs, values)
+        return BoundStep(step, run, in_place=not op.once, once=op.once)
+    return BoundStep(step, _copying(partial(kernel, node), node.inputs, node.outputs, values), once=op.once)
 
 
 def partition_step(owner: str, partition: Partition, kernel: Kernel, values: Values) -> BoundStep:
@@ -51,10 +52,7 @@ def partition_step(owner: str, partition: Partition, kernel: Kernel, values: Val
     step = Step(owner, partition.nodes, inputs, outputs, True)
     is_dynamic = any(tensor.is_dynamic for tensor in (*inputs, *outputs))
     if hasattr(kernel, "bind") and not is_dynamic:
-        run = kernel.bind(_arguments(inputs, values), [values[tensor.index] for tensor in outputs])
-        if not callable(run):
-            raise ValueError(f"bind returned {run!r}, and not a function")
-        return BoundStep(step, run, in_place=True)
+        return BoundStep(step, _bound(kernel.bind, inputs, outputs, values), in_place=True)
     if not callable(kernel):
         raise ValueError(f"compile returned {kernel!r}, and not a kernel")
     if not is_dynamic:
@@ -66,14 +64,21 @@ def partition_step(owner: str, partition: Partition, kernel: Kernel, values: Val
 
 def _arguments(inputs: Sequence[Tensor | None], values: Values) -> list[Any]:
     """A kernel's views of its inputs. Other steps read the same memory, so only a variable's is writable."""
-    views = []
+    views: list[Any] = []
     for tensor in inputs:
-        view = None if tensor is None else values[tensor.index]
-        if tensor is not None and not tensor.is_variable and view.flags.writeable:
-            view = view.view()
-            view.setflags(False)
-        views.append(view)
+        views.append(None if tensor is None else values[tensor.index].view())
+        if tensor is not None and not tensor.is_variable:
+            views[-1].setflags(False)
     return views
+
+
+def _bound(
+    bind: Callable[..., object], inputs: Sequence[Tensor | None], outputs: Sequence[Tensor], values: Values
+) -> Callable[[], object]:
+    run = bind(_arguments(inputs, values), [values[tensor.index] for tensor in outputs])
+    if not callable(run):
+        raise ValueError(f"bind returned {run!r}, and not a function")
+    return run
 
 
 def _store(results: Sequence[np.ndarray], outputs: Sequence[Tensor], values: Values) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 from delegant.model.graph import Graph, altered
 from delegant.model.types import Shape
 from delegant.plugins.host import aligned_zeros
-from delegant.runtime.inference import Inference, infer, rewired
+from delegant.runtime.inference import Corrections, Inference, infer, rewired
 from delegant.runtime.limits import check_shape
 from delegant.runtime.plan import Plan
 
@@ -29,12 +29,12 @@ class Subgraph:
         self._variables: dict[int, np.ndarray] = {}
         self._variable_indices = [tensor.index for tensor in source.tensors if tensor.is_variable]
 
-    def inference(self, shapes: Sequence[Shape]) -> Inference:
-        if (key := tuple(shapes)) not in self._inferences:
+    def inference(self, shapes: Sequence[Shape], corrections: Corrections | None = None) -> Inference:
+        if (key := tuple(shapes)) not in self._inferences or corrections:
             if len(self._inferences) >= REMEMBERED_SHAPES:
                 del self._inferences[next(iter(self._inferences))]
-            session = self._session
-            self._inferences[key] = infer(self.source, key, session.operators, session.delegates)
+            operators, delegates = self._session.operators, self._session.delegates
+            self._inferences[key] = infer(self.source, key, operators, delegates, corrections or {})
         return self._inferences[key]
 
     def draft(self, shapes: Sequence[Shape]) -> Plan:
@@ -43,8 +43,15 @@ class Subgraph:
         if plan is None or (self.latest is not plan and not _is_keepable(self.latest)):
             self._evict()
         plan = self.latest = self._plans[key] = plan or Plan(self.inference(key), self._session)
-        if not plan.is_allocated:
+        while not plan.is_allocated:
             plan.claims.ask(self._session.named_count)
+            told, applied = plan.claims.corrections, plan.inference.corrections
+            if told.keys() <= applied.keys():
+                break
+            plan.close()
+            plan = self.latest = self._plans[key] = Plan(
+                self.inference(key, {**told, **applied}), self._session
+            )
         return plan
 
     def _evict(self) -> None:
@@ -61,7 +68,9 @@ class Subgraph:
             if not (plan := self.draft(shapes)).is_allocated:
                 plan.allocate(self.variables(), use_default)
         except MemoryError as error:
-            raise RuntimeError(f"There is not enough memory for subgraph {self.source.index}. {error}") from None
+            raise RuntimeError(
+                f"There is not enough memory for subgraph {self.source.index}. {error}"
+            ) from None
         return plan
 
     def call(self, *inputs: np.ndarray) -> list[np.ndarray]:
