@@ -96,8 +96,8 @@ def quantize_rows(values: np.ndarray, asymmetric: bool) -> tuple[np.ndarray, np.
     if not asymmetric:
         reach = np.where(low == high, np.float32(127), np.maximum(-low, high))
         return np.clip(round_half_away(values * (127 / reach)), -127, 127), reach / 127
-    precise = np.where(low == high, 1, (high.astype(np.float64) - low) / 255)
+    precise = np.where(low == high, 1, (high - low).astype(np.float64) / 255)
     nearer_low = 128 - low / precise < 127 + high / precise
     zeros = np.where(nearer_low, -128 - low / precise, 127 - high / precise)
     zeros, scales = np.clip(round_half_away(zeros), -128, 127).astype(np.float32), precise.astype(np.float32)
-    return np.clip(round_half_away(zeros + values * (1 / scales)), -128, 127) - zeros, scales
+    return np.clip(round_half_away(values * (1 / scales)), -128 - zeros, 127 - zeros), scales

@@ -58,7 +58,7 @@ def effective_scales(node: Node) -> np.ndarray:
     """The float64 factors from an integer op's sums to its output's steps, one or one for each channel."""
     x, scales = operands(node).input, weight_scales(node)
     input_scale, output_scale = scale_and_zero(x)[0], scale_and_zero(node.outputs[0])[0]
-    if node.op == "BATCH_MATMUL" or (x.type == "UINT8" and node.op != "FULLY_CONNECTED"):
+    if node.op == "BATCH_MATMUL":
         return (np.float32(input_scale) * scales).astype(np.float64) / output_scale
     return input_scale * scales.astype(np.float64) / output_scale
 

@@ -28,6 +28,9 @@ _WEIGHT_TYPES = {
     "INT8": "INT8 INT4",
     "INT16": "INT8 INT4",
 }
+# Converters leave smaller filters in float between dynamic-range layers, whose rounding turns a last bit's
+# difference into a whole step. Larger ones are left to BLAS, for speed.
+_SMALL_FILTER = 1024
 
 
 def _check(node: Node, rank: int) -> None:
@@ -122,9 +125,24 @@ def _mix(x: Array, matrix: Array) -> Array:
     return mixed.swapaxes(0, 1).reshape(*x.shape[:-1], outputs)
 
 
+def _gather_in_order(node: Node, x: Array, weights: Array) -> Array:
+    """A convolution that adds its products one by one, in LiteRT's order, and so rounds exactly alike."""
+    (outputs, *_, inputs), sums = weights.shape, np.zeros(node.outputs[0].shape, x.dtype)
+    groups = x.shape[3] // inputs
+    by_input = [x[..., channel::inputs] for channel in range(inputs)]
+    if 1 < groups < outputs:
+        by_input = [values.repeat(outputs // groups, 3) for values in by_input]
+    for tap, windows, places in _taps(_axes(node, x.shape)):
+        for channel, values in enumerate(by_input):
+            sums[windows] += values[places] * weights[:, *tap, channel]
+    return sums
+
+
 @family.op("CONV_2D", shapes=_conv_2d_shape, versions=8, inputs=range(2, 4), types=_TYPES)
 def conv_2d(node: Node, x: Array, weights: Array, bias: Array | None = None) -> Array:
     def contract(x: Array, weights: Array) -> Array:
+        if weights.size < _SMALL_FILTER and operands(node).kind == "float":
+            return _gather_in_order(node, x, weights)
         return _gather(node, x, lambda part, tap: _mix(part, weights[:, *tap]))
 
     return weighted_sum(node, x, weights, bias, contract)
@@ -132,13 +150,7 @@ def conv_2d(node: Node, x: Array, weights: Array, bias: Array | None = None) -> 
 
 @family.op("DEPTHWISE_CONV_2D", shapes=_depthwise_shape, versions=7, inputs=range(2, 4), types=_TYPES)
 def depthwise_conv_2d(node: Node, x: Array, weights: Array, bias: Array | None = None) -> Array:
-    def contract(x: Array, weights: Array) -> Array:
-        copies = weights.shape[3] // x.shape[3]
-        return _gather(
-            node, x.repeat(copies, 3) if copies > 1 else x, lambda part, tap: part * weights[0, *tap]
-        )
-
-    return weighted_sum(node, x, weights, bias, contract)
+    return weighted_sum(node, x, weights, bias, lambda x, w: _gather_in_order(node, x, w.swapaxes(0, 3)))
 
 
 @family.op("CONV_3D", shapes=_conv_3d_shape, inputs=range(2, 4), types="FLOAT32")

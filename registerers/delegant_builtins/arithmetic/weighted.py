@@ -48,7 +48,7 @@ def weighted_sum(node: Node, x: Array, weights: Array, bias: Array | None, contr
     """The node's output. A dynamic-range op quantizes each image of `x`, or each row of a matrix."""
     kind = operands(node).kind
     if kind == "integer":
-        return stored(node, _rescaled(node, integer_sums(node, x, weights, bias, contract)))
+        return stored(node, _rescaled(node, _integer_sums(node, x, weights, bias, contract)))
     sums = contract(x, weights) if kind == "float" else _dynamic_sums(node, x, weights, contract)
     return activated(node, sums if bias is None else sums + bias.ravel())
 
@@ -62,15 +62,19 @@ def _exact_type(node: Node) -> type[np.floating]:
 
 def _dynamic_sums(node: Node, x: Array, weights: Array, contract: Contraction) -> Array:
     rows = x if node.op == "BATCH_MATMUL" else x.reshape(len(x), math.prod(x.shape[1:]))
-    steps, scales = quantize_rows(rows, quantizes_asymmetrically(node))
-    exact = _exact_type(node)
+    asymmetric, exact = quantizes_asymmetrically(node), _exact_type(node)
+    steps, scales = quantize_rows(rows, asymmetric)
     # Early converters labelled these signed weights UINT8.
     sums = contract(steps.reshape(x.shape).astype(exact, copy=False), weights.view(np.int8).astype(exact))
     scales = scales.reshape(scales.shape + (1,) * (x.ndim - rows.ndim))
-    return sums.astype(np.float32, copy=False) * (scales * weight_scales(node))
+    sums = sums.astype(np.float32, copy=False)
+    # The order of the factors is LiteRT's: the next such op turns a last bit's difference into a whole step.
+    if asymmetric and node.op == "CONV_2D":
+        return sums * weight_scales(node) * scales
+    return sums * (scales * weight_scales(node))
 
 
-def integer_sums(node: Node, x: Array, weights: Array, bias: Array | None, contract: Contraction) -> Array:
+def _integer_sums(node: Node, x: Array, weights: Array, bias: Array | None, contract: Contraction) -> Array:
     tensor, exact = operands(node).input, _exact_type(node)
     steps = np.subtract(x, scale_and_zero(tensor)[1], dtype=exact)
     sums = contract(steps, np.subtract(weights, weight_zero(node), dtype=exact))
