@@ -14,8 +14,9 @@ from delegant.conventions.detection import Ranked, overlaps
 from delegant.conventions.quantization import scale_and_zero
 from delegant_customs.checks import count, number, require, require_rank, require_types
 
-_FIRST_BATCH, _LARGEST_BATCH = 32, 256
+_FIRST_BATCH, _LARGEST_BATCH = 64, 256
 _SORTED_AT_ONCE = 4096
+_MOST_DETECTIONS = 1 << 22
 
 
 def register(registry: Registry) -> None:
@@ -51,17 +52,18 @@ class PostProcess:
             f"{scores} must score {self.classes} classes, and at most one for the background",
         )
         slots = self.limit * self.classes_per_box
+        require(slots <= _MOST_DETECTIONS, f"{slots} detections are past the limit of 2**22")
         return [(1, slots, 4), (1, slots), (1, slots), (1,)]
 
     def __call__(
         self, node: Node, offsets: np.ndarray, scores: np.ndarray, anchors: np.ndarray
     ) -> list[np.ndarray]:
-        scores = scores[0, :, -self.classes :]
+        all_scores, scores = scores[0], scores[0, :, -self.classes :]
         if self.is_regular:
             kept, boxes = self._suppress(scores.T.ravel(), offsets[0], anchors)
             classes, rows = np.divmod(kept[:, None], max(len(anchors), 1))
         else:
-            kept, boxes = self._suppress(_best_of_rows(scores), offsets[0], anchors)
+            kept, boxes = self._suppress(_best_of_rows(all_scores, self.classes), offsets[0], anchors)
             classes, rows = _best_columns(scores[kept], self.classes_per_box), kept[:, None]
         outputs = [np.zeros(tensor.shape, np.float32) for tensor in node.outputs]
         slots = np.arange(len(kept))[:, None] * (1 if self.is_regular else self.classes_per_box)
@@ -83,35 +85,37 @@ class PostProcess:
         for batch in _best_first(scores, self.least_score):
             rows = batch % len(anchors)
             positions = np.concatenate((kept, batch))
-            boxes = np.concatenate((kept_boxes, self._decode(offsets[rows, :4], anchors[rows])), axis=1)
-            clashes = overlaps(boxes[:, len(kept) :], boxes) > self.most_overlap
+            fresh = self._decode(offsets.take(rows, axis=0)[:, :4], anchors.take(rows, axis=0))
+            boxes = np.concatenate((kept_boxes, fresh), axis=1)
+            clashes = overlaps(boxes, boxes) > self.most_overlap
             classes = positions // len(anchors)
             if self.is_regular:
-                clashes &= classes[len(kept) :, None] == classes
-            chosen = self._choose(clashes, classes.tolist(), len(kept))
-            kept, kept_boxes = positions[chosen], boxes[:, chosen]
+                clashes &= classes[:, None] == classes
+            chosen = self._choose(clashes, classes.tolist())
+            kept, kept_boxes = positions.take(chosen), boxes.take(chosen, axis=1)
             if len(kept) == self.limit:
                 break
         return kept, kept_boxes
 
-    def _choose(self, clashes: np.ndarray, classes: list[int], settled: int) -> list[int]:
-        """Adds to the first `settled` columns each later one whose row clashes with none chosen so far."""
-        chosen, chosen_classes, chosen_bits = list(range(settled)), classes[:settled], (1 << settled) - 1
-        for column, row in enumerate(np.packbits(clashes, axis=1, bitorder="little"), settled):
-            if len(chosen) == self.limit:
-                break
-            is_clear = not int.from_bytes(row.tobytes(), "little") & chosen_bits
-            if is_clear and chosen_classes.count(classes[column]) < self.limit_per_class:
-                chosen.append(column)
-                chosen_classes.append(classes[column])
-                chosen_bits |= 1 << column
-        return chosen
+    def _choose(self, clashes: np.ndarray, classes: list[int]) -> np.ndarray:
+        """Takes each box in turn that clashes with none taken so far. Those still open are a set of bits."""
+        rivals = np.packbits(clashes, axis=1, bitorder="little")
+        chosen: list[int] = []
+        taken, open_bits = dict.fromkeys(classes, 0), (1 << len(classes)) - 1
+        while open_bits and len(chosen) < self.limit:
+            box = (open_bits & -open_bits).bit_length() - 1
+            open_bits ^= 1 << box
+            if taken[classes[box]] < self.limit_per_class:
+                taken[classes[box]] += 1
+                chosen.append(box)
+                open_bits &= ~int.from_bytes(rivals[box].tobytes(), "little")
+        return np.array(chosen, np.intp)
 
     def _decode(self, offsets: np.ndarray, anchors: np.ndarray) -> np.ndarray:
         """Rows of (y, x, height, width) relative to their anchors, as columns of corners."""
-        anchors = _real(anchors, self.real_anchor).T
+        anchors = _real(anchors.T, self.real_anchor)
         require(not (anchors[2:] < 0).any(), "an anchor has a negative height or width")
-        relative = np.divide(_real(offsets, self.real_offset).T, self.scales, dtype=np.float64)
+        relative = np.divide(_real(offsets.T, self.real_offset), self.scales, dtype=np.float64)
         centres = (relative[:2] * anchors[2:] + anchors[:2]).astype(np.float32)
         halves = (0.5 * np.exp(relative[2:]) * anchors[2:]).astype(np.float32)
         return np.concatenate((centres - halves, centres + halves))
@@ -130,9 +134,14 @@ def _real(values: np.ndarray, meanings: np.ndarray | None) -> np.ndarray:
     return values if meanings is None else meanings.take(values)
 
 
-def _best_of_rows(scores: np.ndarray) -> np.ndarray:
-    best: np.ndarray = (np.fmax if scores.dtype.kind == "f" else np.maximum).reduce(scores, axis=1)
-    return best
+def _best_of_rows(scores: np.ndarray, classes: int) -> np.ndarray:
+    """The highest of each row's last `classes` scores. On short rows this takes half the time of `max`."""
+    width = scores.shape[1]
+    starts = np.arange(0, scores.size, width)
+    if width > classes:
+        scores = scores.copy()
+        scores[:, 0] = scores[:, 1]
+    return (np.fmax if scores.dtype.kind == "f" else np.maximum).reduceat(scores.ravel(), starts)
 
 
 def _best_columns(scores: np.ndarray, wanted: int) -> np.ndarray:

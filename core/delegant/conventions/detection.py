@@ -8,7 +8,7 @@ def overlaps(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 
     A box is a column of (top, left, bottom, right). One without area overlaps nothing.
     """
-    a, b = first[:, :, None], second[:, None, :]
+    a, b = np.ascontiguousarray(first)[:, :, None], np.ascontiguousarray(second)[:, None, :]
     sides = np.minimum(a[2:], b[2:]) - np.maximum(a[:2], b[:2])
     np.maximum(sides, 0, out=sides)
     shared = sides[0] * sides[1]
