@@ -79,7 +79,8 @@ def jsonable(value: Any) -> Any:
     if isinstance(value, complex):
         return jsonable([value.real, value.imag])
     if hasattr(value, "tolist"):
-        return jsonable(value.tolist())
+        is_plain = value.dtype.kind in "biu" or (value.dtype.kind == "f" and (abs(value) < math.inf).all())
+        return value.tolist() if is_plain else jsonable(value.tolist())
     if dataclasses.is_dataclass(value):
         return {field.name: jsonable(getattr(value, field.name)) for field in dataclasses.fields(value)}
     if isinstance(value, Mapping):

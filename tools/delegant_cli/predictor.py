@@ -30,6 +30,8 @@ class Predictor:
     ) -> None:
         self._source, self._plugins = model, plugins
         self._open()
+        if any(row.owner == "unresolved" for row in self._interpreter.placement()):
+            self._interpreter.allocate_tensors()  # Raises now what every record would meet.
         parsed, self.graph = self._interpreter.model, self._interpreter.graph()
         self.reader = InputReader(parsed, self.graph, scaling)
         self.output_names = tensor_names(parsed, "outputs")

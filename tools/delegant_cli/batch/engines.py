@@ -1,0 +1,153 @@
+"""Where chunks run. Each engine gives every chunk's result once, in order, though a worker dies."""
+
+import logging
+import multiprocessing
+import os
+import pickle
+import site
+import sys
+import tempfile
+from collections import deque
+from collections.abc import Generator, Iterator, Mapping, Sequence
+from concurrent.futures import Future, ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from delegant_cli.batch.results import Done, Task
+from delegant_cli.batch.sources import Chunk
+
+RETRIES = 3  # A chunk that kills its worker every time must end the job, not hold it for ever.
+
+_task: Task  # In a pool's worker.
+
+
+def _adopt(task: Task) -> None:
+    global _task
+    _task = task
+
+
+def _run(chunk: Chunk) -> Done:
+    return _task(chunk)
+
+
+def on_this_machine(task: Task, chunks: Sequence[Chunk], workers: int) -> Generator[Done, None, None]:
+    if workers == 1:
+        yield from map(task, chunks)
+        return
+    delivered = deaths = 0
+    while delivered < len(chunks):
+        pool = ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), _adopt, (task,))
+        running: deque[Future[Done]] = deque()
+        try:
+            while delivered < len(chunks):
+                ahead = chunks[delivered + len(running) : delivered + 4 * workers]
+                running.extend(pool.submit(_run, chunk) for chunk in ahead)
+                yield running.popleft().result()
+                delivered, deaths = delivered + 1, 0
+        except BrokenProcessPool:
+            if (deaths := deaths + 1) > RETRIES:
+                done = sum(map(len, chunks[:delivered]))
+                raise RuntimeError(f"Workers died {deaths} times in a row, after {done} records.") from None
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+
+class _Actor:
+    def __init__(self, task: Task) -> None:
+        self._task = task
+
+    def __call__(self, batch: Mapping[str, np.ndarray]) -> dict[str, Any]:
+        """Results travel pickled, so that Ray need not find one schema for them."""
+        return {"done": [pickle.dumps(self._task(pickle.loads(chunk))) for chunk in batch["chunk"]]}
+
+
+def on_ray(
+    task: Task, chunks: Sequence[Chunk], workers: int, threads: int, address: str
+) -> Generator[Done, None, None]:
+    with ray_session(address, workers * threads) as ray:
+        if (cpus := ray.cluster_resources().get("CPU", 0)) < threads:
+            raise ValueError(f"A worker needs {threads} CPUs, and the Ray cluster has {cpus:g}.")
+        items = [{"chunk": pickle.dumps(chunk)} for chunk in chunks]
+        dataset = ray.data.from_items(items, override_num_blocks=min(len(items), 64 * workers))
+        context = dataset.context
+        context.execution_options.preserve_order = True
+        context.enable_progress_bars = context.print_on_execution_start = False
+        for name in ("ray.data", "ray.data._internal"):
+            logging.getLogger(name).setLevel(logging.CRITICAL)
+        results = dataset.map_batches(
+            _Actor,
+            fn_constructor_args=(task,),
+            batch_size=None,
+            compute=ray.data.ActorPoolStrategy(size=max(1, min(workers, len(items), int(cpus // threads)))),
+            num_cpus=threads,
+            max_task_retries=RETRIES,
+        )
+        try:
+            for row in results.iter_rows():
+                yield pickle.loads(row["done"])
+        except ray.exceptions.RayError as error:
+            cause = error
+            while inner := getattr(cause, "cause", None) or cause.__cause__:
+                cause = inner
+            raise RuntimeError(f"A Ray worker failed: {cause}") from error
+
+
+@contextmanager
+def ray_session(address: str = "local", cpus: int | None = None) -> Iterator[Any]:
+    """The `ray` module, connected: as it already is, to the cluster at `address`, or to one of our own.
+
+    A "local" cluster listens on loopback, has no dashboard, and contacts nothing outside this machine.
+    """
+    if "ray" in sys.modules and sys.modules["ray"].is_initialized():
+        yield _import_ray()
+        return
+    with ExitStack() as stack:
+        if address == "local":
+            ray = _start_private(Path(stack.enter_context(tempfile.TemporaryDirectory())), cpus, stack)
+        else:
+            ray = _import_ray()
+            ray.init(address, logging_level=logging.ERROR)
+        stack.callback(ray.shutdown)
+        yield ray
+
+
+def _start_private(home: Path, cpus: int | None, stack: ExitStack) -> Any:
+    # The second is how Ray is told to stay on loopback, on any system. It is read on import.
+    stack.enter_context(_environment(RAY_USAGE_STATS_ENABLED="0", RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0"))
+    ray = _import_ray()
+    if ray._private.ray_constants.ENABLE_RAY_CLUSTER:
+        raise RuntimeError("Ray was imported before it could be kept to loopback. Call ray.init() yourself.")
+    # Even with usage reports off, Ray asks the clouds' metadata servers who hosts it, unless its home folder
+    # has a cluster description. So it starts in a home that has an empty one; workers get the real home back.
+    (home / "ray_bootstrap_config.yaml").write_text("{}")
+    variable = "USERPROFILE" if os.name == "nt" else "HOME"
+    restored = {"env_vars": {variable: str(Path.home())}}
+    with _environment(**{variable: str(home), "PYTHONUSERBASE": site.getuserbase()}):
+        ray.init(
+            "local", num_cpus=cpus, include_dashboard=False, runtime_env=restored, logging_level=logging.ERROR
+        )
+    return ray
+
+
+def _import_ray() -> Any:
+    try:
+        import ray.data
+    except ImportError:
+        raise RuntimeError("Running on Ray needs Ray Data: pip install 'delegant[ray]'.") from None
+    return ray
+
+
+@contextmanager
+def _environment(**values: str) -> Iterator[None]:
+    before = {name: os.environ[name] for name in values if name in os.environ}
+    os.environ.update(values)
+    try:
+        yield
+    finally:
+        for name in values:
+            os.environ.pop(name, None)
+        os.environ.update(before)
