@@ -42,7 +42,7 @@ def open_interpreter(
     """An interpreter whose tensors are not yet allocated."""
     if unknown := plugins.keys() - Plugins.__optional_keys__:
         raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
-    delegates = [_load(choice) for choice in plugins.get("delegates", ())]
+    delegates = [load_choice(choice) for choice in plugins.get("delegates", ())]
     limited = [delegate.name for delegate in delegates] or ["jit"]
     source: dict[str, Any] = {"model_content" if isinstance(model, bytes) else "model_path": model}
     return InterpreterWithCustomOps(
@@ -59,7 +59,7 @@ def open_interpreter(
     )
 
 
-def _load(choice: DelegateChoice) -> Delegate:
+def load_choice(choice: DelegateChoice) -> Delegate:
     if isinstance(choice, Delegate):
         return choice
     return load_delegate(*choice) if isinstance(choice, tuple) else load_delegate(choice)
@@ -91,7 +91,19 @@ def stacked(*decorators: Decorator) -> Decorator:
     return lambda command: functools.reduce(lambda inner, add: add(inner), reversed(decorators), command)
 
 
-model_argument = click.argument("model", type=click.Path(exists=True, dir_okay=False))
+model_argument = click.argument("model", type=click.Path(exists=True, dir_okay=False), is_eager=True)
+
+
+def output_option(*names: str, help: str) -> Decorator:
+    """An option that names a file to write, which must not be the model."""
+
+    def check(context: click.Context, parameter: click.Parameter, path: Path | None) -> Path | None:
+        if path and path.exists() and path.samefile(context.params["model"]):
+            raise click.BadParameter("it would overwrite the model")
+        return path
+
+    return click.option(*names, type=click.Path(dir_okay=False, path_type=Path), callback=check, help=help)
+
 
 _PLUGIN_OPTIONS = stacked(
     click.option(
