@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
@@ -9,7 +10,7 @@ from typing import Any, Unpack
 
 import click
 
-from delegant import Interpreter, Tensor
+from delegant import Interpreter, Step, Tensor
 from delegant_cli.console import json_option, note, print_json, print_table, say, write_file
 from delegant_cli.loading import (
     ModelSource,
@@ -83,15 +84,23 @@ def explain(model: ModelSource, **plugins: Unpack[Plugins]) -> Explanation:
             problem = None
         except (ValueError, RuntimeError) as error:
             problem = str(error)
-        indices = range(len(interpreter.model.subgraphs))
-        return Explanation(problem, [_graph_row(interpreter, index) for index in indices])
+        rows, taken_whole = [], set()
+        for graph in interpreter.model.subgraphs:
+            steps = []
+            if graph.index not in taken_whole:
+                with suppress(ValueError, RuntimeError):  # Placement still says who would run its nodes.
+                    steps = [step for step in interpreter.steps(graph.index) if step.is_partition]
+            delegated = graph.nodes if graph.index in taken_whole else [n for s in steps for n in s.nodes]
+            taken_whole.update(body for node in delegated for body in node.bodies)
+            rows.append(_graph_row(interpreter, graph.index, steps))
+        return Explanation(problem, rows)
 
 
 def _tensor_rows(tensors: Iterable[Tensor]) -> list[TensorRow]:
     return [TensorRow(t.index, t.name, t.type.lower(), None if t.is_dynamic else t.shape) for t in tensors]
 
 
-def _graph_row(interpreter: Interpreter, index: int) -> GraphRow:
+def _graph_row(interpreter: Interpreter, index: int, steps: Sequence[Step]) -> GraphRow:
     graph, placement = interpreter.graph(index), interpreter.placement(index)
     partitions = [
         PartitionRow(
@@ -100,7 +109,7 @@ def _graph_row(interpreter: Interpreter, index: int) -> GraphRow:
             [n.index for n in step.nodes],
             sum(t.nbytes for t in step.inputs + step.outputs),
         )
-        for number, step in enumerate(step for step in interpreter.steps(index) if step.is_partition)
+        for number, step in enumerate(steps)
     ]
     within = {node: partition.index for partition in partitions for node in partition.nodes}
     nodes = [

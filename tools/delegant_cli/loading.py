@@ -15,8 +15,9 @@ from delegant import (
     Interpreter,
     InterpreterWithCustomOps,
     Limits,
+    Model,
     OpResolverType,
-    Registry,
+    Registerer,
     load_delegate,
 )
 
@@ -30,21 +31,21 @@ class Plugins(TypedDict, total=False):
     """The keyword arguments that every function behind a command takes."""
 
     delegates: Sequence[DelegateChoice]  # Names or libraries, alone or as (name, options), in order.
-    registerers: Sequence[str | Callable[[Registry], object]]
+    registerers: Sequence[Registerer]
     use_jit: bool
     threads: int
     limits: Limits  # What to keep off the named delegates, or off the JIT if none is named.
 
 
 def open_interpreter(
-    model: ModelSource, *, preserve: bool = False, strict: bool = False, **plugins: Unpack[Plugins]
+    model: ModelSource | Model, *, preserve: bool = False, strict: bool = False, **plugins: Unpack[Plugins]
 ) -> Interpreter:
     """An interpreter whose tensors are not yet allocated."""
     if unknown := plugins.keys() - Plugins.__optional_keys__:
         raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
     delegates = [load_choice(choice) for choice in plugins.get("delegates", ())]
     limited = [delegate.name for delegate in delegates] or ["jit"]
-    source: dict[str, Any] = {"model_content" if isinstance(model, bytes) else "model_path": model}
+    source: dict[str, Any] = {"model_content" if isinstance(model, bytes | Model) else "model_path": model}
     return InterpreterWithCustomOps(
         plugins.get("registerers"),
         experimental_delegates=delegates,

@@ -43,13 +43,14 @@ class Predictor:
     def _open(self) -> None:
         self._interpreter = open_interpreter(self._source, **self._plugins)
         self._shapes: list[tuple[int, ...]] | None = None
+        self._has_run = False
 
     def predict(self, values: Sequence[Any], top: int = 5) -> Prediction:
         feed = self.reader.read(values)
-        if self._shapes is not None and self._has_resources:  # Nothing else resets resource variables.
+        if self._has_run and self._has_resources:  # Nothing else resets resource variables.
             self._interpreter.close()
             self._open()
-        elif self._shapes is not None and self._has_variables:
+        elif self._has_run and self._has_variables:
             self._interpreter.reset_all_variables()
         runs = [self._invoke(inputs) for inputs in feed.runs]
         outputs = runs[0] if feed.weights is None else [np.stack(same) for same in zip(*runs, strict=True)]
@@ -59,17 +60,14 @@ class Predictor:
     def _invoke(self, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
         interpreter, shapes = self._interpreter, [array.shape for array in inputs]
         if shapes != self._shapes:
-            try:
-                for tensor, shape in zip(self.graph.inputs, shapes, strict=True):
-                    interpreter.resize_tensor_input(tensor.index, shape)
-                interpreter.allocate_tensors()
-            except (ValueError, RuntimeError):
-                interpreter.close()
-                self._open()
-                raise
+            self._shapes = None
+            for tensor, shape in zip(self.graph.inputs, shapes, strict=True):
+                interpreter.resize_tensor_input(tensor.index, shape)
+            interpreter.allocate_tensors()
             self._shapes = shapes
         for tensor, array in zip(self.graph.inputs, inputs, strict=True):
             interpreter.set_tensor(tensor.index, array)
+        self._has_run = True
         interpreter.invoke()
         return [interpreter.get_tensor(tensor.index) for tensor in self.graph.outputs]
 

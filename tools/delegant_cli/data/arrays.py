@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from delegant import Shape, Tensor
-from delegant.conventions.quantization import scale_and_zero, stored_range
+from delegant.conventions.quantization import dequantize, quantize, stored_range
 
 
 def declared_shape(tensor: Tensor) -> Shape:
@@ -17,17 +17,14 @@ def stored(real: np.ndarray, tensor: Tensor) -> np.ndarray:
     """Real numbers as `tensor` holds them."""
     if tensor.dtype.kind not in "iu":
         return real.astype(tensor.dtype, copy=False)
-    scale, zero = scale_and_zero(tensor) if tensor.quantization else (1.0, 0)
-    steps: np.ndarray = np.clip(np.rint(real / scale) + zero, *stored_range(tensor))
-    return steps.astype(tensor.dtype)
+    if tensor.quantization:
+        return quantize(real.astype(np.float32), tensor)
+    return np.asarray(np.clip(np.rint(real.astype(float)), *stored_range(tensor)), tensor.dtype)
 
 
 def real(values: np.ndarray, tensor: Tensor) -> np.ndarray:
     """The real numbers that a tensor's values stand for."""
-    if values.dtype.kind not in "iu" or not (tensor.quantization and tensor.quantization.is_per_tensor):
-        return values
-    scale, zero = scale_and_zero(tensor)
-    return (values.astype(np.float64) - zero) * scale
+    return dequantize(values, tensor) if values.dtype.kind in "iu" and tensor.quantization else values
 
 
 def fit_array(value: Any, tensor: Tensor) -> np.ndarray:
