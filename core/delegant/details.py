@@ -69,6 +69,6 @@ def _sparsity_details(sparsity: Sparsity) -> Details:
 
     return {
         "traversal_order": np.array(sparsity.traversal_order, np.int32),
-        "block_map": np.array(sparsity.block_map, np.int32),
+        **({"block_map": np.array(sparsity.block_map, np.int32)} if sparsity.has_block_map else {}),
         "dim_metadata": [level(entry) for entry in sparsity.levels],
     }

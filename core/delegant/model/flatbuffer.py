@@ -1,13 +1,13 @@
 """Turns flatbuffer tables into dictionaries and back, as the schema directs.
 
-Numeric vectors are NumPy views, enumerations are names, and a union is a (table name, table) pair.
+Enumerations are names, and a union is a (table name, table) pair.
 The flatbuffers library writes for us, but its Python reader checks no bounds, so reading is ours.
 """
 
 import struct
-from collections.abc import Mapping
-from functools import cache
-from typing import Any
+from collections.abc import Callable, Mapping
+from functools import cache, lru_cache
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,16 +21,27 @@ _unsigned = struct.Struct("<I").unpack_from
 _signed = struct.Struct("<i").unpack_from
 _short = struct.Struct("<H").unpack_from
 
+# Vectors that may be long stay in the file, as NumPy views. Others become tuples.
+_ARRAYS = frozenset({"data", "scale", "zero_point", "min", "max", "values"})
 
-@cache
-def _defaults(table: str) -> Table:
-    return {field.name: field.default for field in fields(table)}
+Read = Callable[["Decoder", Field, int], Any]
+
+
+class _Layout(NamedTuple):
+    """How to read the tables that share a vtable. One `unpack` gives every scalar, offset and union tag."""
+
+    unpack: Callable[[memoryview, int], tuple[Any, ...]]
+    names: tuple[str, ...]
+    defaults: Table
+    enums: list[Field]
+    children: list[tuple[str, int, Read, Field]]
+    unions: list[tuple[Field, int]]
 
 
 class Decoder:
     def __init__(self, content: memoryview) -> None:
         self._content = content
-        self._layouts: dict[tuple[str, int], list[tuple[Field, int, int]]] = {}
+        self._layouts: dict[tuple[str, int], _Layout] = {}
         # Offsets may point at the same data many times over, so a small file could cost without bound.
         self._budget = 4 * len(content)
 
@@ -40,65 +51,102 @@ class Decoder:
         except struct.error as error:
             raise ValueError("an offset points past the end of the file") from error
 
-    def _spend(self, amount: int) -> None:
+    def spend(self, amount: int) -> None:
         self._budget -= amount
         if self._budget < 0:
             raise ValueError("its tables overlap")
 
-    def _layout(self, table: str, vtable: int) -> list[tuple[Field, int, int]]:
-        """Each field that is present, its offset, and the offset of the slot before (a union's tag)."""
-        if vtable < 0:
-            raise ValueError("an offset points before the start of the file")
-        described = fields(table)
-        count = min(max(_short(self._content, vtable)[0] // 2 - 2, 0), 2 * len(described) + 2)
-        offsets = struct.unpack_from(f"<{count}H", self._content, vtable + 4)
-        return [
-            (f, offsets[f.slot], offsets[f.slot - 1]) for f in described if f.slot < count and offsets[f.slot]
-        ]
-
     def _table(self, table: str, at: int) -> Table:
-        self._spend(4)
         content = self._content
         key = (table, at - _signed(content, at)[0])
         if (layout := self._layouts.get(key)) is None:
-            layout = self._layouts[key] = self._layout(*key)
-        found = _defaults(table).copy()
-        for field, offset, tag_offset in layout:
-            name, _, kind, is_vector, code, _ = field
-            place = at + offset
-            if code and not is_vector:
-                value = struct.unpack_from("<" + code, content, place)[0]
-                found[name] = _member(kind, value) if kind in ENUMS else value
-                continue
-            place += _unsigned(content, place)[0]
-            if is_vector:
-                found[name] = self._vector(field, place)
-            elif kind == "string":
-                text = self._numbers("B", place)
-                self._spend(len(text))
-                found[name] = str(text.data, "utf-8", "surrogateescape")
-            elif kind not in UNIONS:
-                found[name] = self._table(kind, place)
-            elif tag_offset and 0 < (tag := struct.unpack_from("B", content, at + tag_offset)[0]) < len(
-                UNIONS[kind]
-            ):
-                found[name] = (UNIONS[kind][tag], self._table(UNIONS[kind][tag], place))
+            if key[1] < 0:
+                raise ValueError("an offset points before the start of the file")
+            size = min(_short(content, key[1])[0], 64)  # No table has that many fields yet.
+            layout = self._layouts[key] = _layout(table, content[key[1] + 4 : key[1] + size].tobytes())
+        unpack, names, defaults, enums, children, unions = layout
+        self.spend(16)
+        found = defaults.copy()
+        found.update(zip(names, unpack(content, at), strict=False))
+        for field in enums:
+            found[field.name] = _member(field.type, found[field.name])
+        for name, offset, read, field in children:
+            found[name] = read(self, field, at + offset + found[name])
+        for field, offset in unions:
+            kinds, tag, place = UNIONS[field.type], found.pop(f"{field.name} tag", 0), found[field.name]
+            is_known = 0 < tag < len(kinds)
+            found[field.name] = (
+                (kinds[tag], self._table(kinds[tag], at + offset + place)) if is_known else None
+            )
         return found
 
-    def _numbers(self, code: str, at: int) -> np.ndarray:
-        count = _unsigned(self._content, at)[0]
-        try:
-            return np.frombuffer(self._content, "<" + code, count, at + 4)
-        except ValueError:
-            raise ValueError(f"a vector of {count} elements runs past the end of the file") from None
+    def _count(self, at: int, itemsize: int) -> int:
+        count: int = _unsigned(self._content, at)[0]
+        if at + 4 + count * itemsize > len(self._content):
+            raise ValueError(f"a vector of {count} elements runs past the end of the file")
+        return count
 
-    def _vector(self, field: Field, at: int) -> Any:
-        numbers = self._numbers(field.code or "I", at)
-        if field.type in ENUMS:
-            return [_member(field.type, value) for value in numbers.tolist()]
-        if field.code:
-            return numbers
-        return [self._table(field.type, at + 4 + 4 * i + offset) for i, offset in enumerate(numbers.tolist())]
+    def _child(self, field: Field, at: int) -> Table:
+        return self._table(field.type, at)
+
+    def _children(self, field: Field, at: int) -> list[Table]:
+        offsets = struct.unpack_from(f"<{self._count(at, 4)}I", self._content, at + 4)
+        return [self._table(field.type, at + 4 + 4 * i + offset) for i, offset in enumerate(offsets)]
+
+    def _bytes(self, field: Field, at: int) -> bytes:
+        self.spend(count := self._count(at, 1))
+        return self._content[at + 4 : at + 4 + count].tobytes()
+
+    def _string(self, field: Field, at: int) -> str:
+        return self._bytes(field, at).decode("utf-8", "surrogateescape")
+
+    def _array(self, field: Field, at: int) -> np.ndarray:
+        dtype = _dtype(field.code)
+        return np.frombuffer(self._content, dtype, self._count(at, dtype.itemsize), at + 4)
+
+    def _tuple(self, field: Field, at: int) -> tuple[Any, ...]:
+        self.spend(count := self._count(at, 1))
+        numbers = struct.unpack_from(f"<{count}{field.code}", self._content, at + 4)
+        return tuple(_member(field.type, number) for number in numbers) if field.type in ENUMS else numbers
+
+
+@cache
+def _dtype(code: str) -> np.dtype:
+    return np.dtype("<" + code)
+
+
+@lru_cache(1024)
+def _layout(table: str, vtable: bytes) -> _Layout:
+    offsets = [*struct.unpack_from(f"<{len(vtable) // 2}H", vtable), *[0] * 32]
+    present = [(field, offsets[field.slot]) for field in fields(table) if offsets[field.slot]]
+    scalars = [field for field, _ in present if field.code and not field.is_vector]
+    unions = [(field, offset) for field, offset in present if field.type in UNIONS]
+    places = [(offset, field.code if field in scalars else "I", field.name) for field, offset in present]
+    places += [(offsets[f.slot - 1], "B", f"{f.name} tag") for f, _ in unions if offsets[f.slot - 1]]
+    places.sort()
+    pattern, end = "<", 0
+    for offset, code, _ in places:
+        if offset < end:
+            raise ValueError(f"the fields of a {table} table overlap")
+        pattern, end = f"{pattern}{offset - end}x{code}", offset + struct.calcsize("<" + code)
+    return _Layout(
+        struct.Struct(pattern).unpack_from,
+        tuple(name for _, _, name in places),
+        {field.name: field.default for field in fields(table)},
+        [field for field in scalars if field.type in ENUMS],
+        [(f.name, offset, _read(f), f) for f, offset in present if f not in scalars and f.type not in UNIONS],
+        unions,
+    )
+
+
+def _read(field: Field) -> Read:
+    if not field.is_vector:
+        return Decoder._string if field.type == "string" else Decoder._child
+    if not field.code:
+        return Decoder._children
+    if field.name in _ARRAYS:
+        return Decoder._array
+    return Decoder._bytes if field.type == "u8" else Decoder._tuple
 
 
 def _member(enum: str, value: int) -> str:

@@ -20,6 +20,7 @@ class Sparsity(NamedTuple):
     traversal_order: tuple[int, ...]
     block_map: tuple[int, ...]
     levels: tuple[Level, ...]
+    has_block_map: bool = True  # False when the file leaves out an empty one.
 
     def stored_count(self) -> int:
         count = 1

@@ -1,6 +1,5 @@
 """Writes a Model as a standard .tflite file. The same model always gives the same bytes."""
 
-import hashlib
 from collections.abc import Iterable, Mapping
 
 import numpy as np
@@ -45,6 +44,8 @@ class _Writer:
         )
 
     def _buffer(self, stored: np.ndarray) -> int:
+        import hashlib  # It loads OpenSSL, which a process that only runs models can do without.
+
         index = self._buffer_of.setdefault(hashlib.sha256(stored.data).digest(), len(self._buffers))
         if index == len(self._buffers):
             self._buffers.append({"data": stored})
@@ -127,7 +128,7 @@ def _sparsity(sparsity: Sparsity) -> Table:
 
     return {
         "traversal_order": sparsity.traversal_order,
-        "block_map": sparsity.block_map,
+        "block_map": sparsity.block_map if sparsity.has_block_map else None,
         "dim_metadata": [level(entry) for entry in sparsity.levels],
     }
 

@@ -28,6 +28,7 @@ class Operator(NamedTuple):
     reads_data: bool
     uses_host: bool
     once: bool
+    output_types: Callable[[Node], Sequence[str]] | None = None
 
 
 class Registry:
@@ -61,6 +62,7 @@ class Registry:
         reads_data: bool = True,
         uses_host: bool = False,
         once: bool = False,
+        output_types: Callable[[Node], Sequence[str]] | None = None,
     ) -> Callable[[Implementation], Implementation]:
         """Decorates a kernel `(node, *inputs)` that returns an array, or a tuple with one for each output.
 
@@ -76,6 +78,7 @@ class Registry:
         reads_data: False if it looks only at its inputs' shapes, so it folds without constant inputs.
         uses_host: the class is made as `Class(node, host)`.
         once: it has no outputs, and only its first run has any effect.
+        output_types: gives each output's type, where the file's may be wrong. It runs before the shape rule.
         """
         if not isinstance(name, str):
             raise TypeError('registry.op takes the operator\'s name: write @registry.op("Name").')
@@ -89,7 +92,7 @@ class Registry:
             self.operators.append(
                 Operator(
                     name, self.owner, implementation, supported, shapes, override, tuple(types), pure,
-                    reads_data, uses_host, once,
+                    reads_data, uses_host, once, output_types,
                 )
             )  # fmt: skip
             return implementation

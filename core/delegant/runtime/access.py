@@ -51,13 +51,17 @@ class Access:
     def current(self, index: int) -> Tensor:
         """The file's tensor, with the shape that it has now."""
         tensor, plan = self.stored(index), self.allocated_plan
-        shape = tensor.shape
+        shape, type = tensor.shape, tensor.type
         if plan is None and index in self._input_indices:
             shape = self.input_shapes[self._input_indices.index(index)]
         elif (plan := plan or self._previous) and not tensor.is_variable:
-            value = plan.arena.values[index]
-            shape = plan.graph.tensors[index].shape if value is None else value.shape
-        return tensor if shape == tensor.shape else altered(tensor, shape=shape)
+            inferred, value = plan.graph.tensors[index], plan.arena.values[index]
+            shape, type = inferred.shape if value is None else value.shape, inferred.type
+        return (
+            tensor
+            if (shape, type) == (tensor.shape, tensor.type)
+            else altered(tensor, shape=shape, type=type)
+        )
 
     def resize(self, index: int, shape: Shape, strict: bool = False) -> None:
         if not 0 <= index < len(self.subgraph.source.tensors):

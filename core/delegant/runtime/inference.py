@@ -106,6 +106,8 @@ def infer(
         node = _rewired_node(stored, tensors)
         try:
             _check_wiring(node, known)
+            if op and op.output_types:
+                node = _retyped(node, op.output_types(node))
             if node.index in corrections:
                 shapes = checked_shapes(corrections[node.index], node)
             else:
@@ -130,6 +132,14 @@ def _checked_input(tensor: Tensor, shape: Shape) -> Shape:
         return check_shape(shape, tensor.dtype)
     except ValueError as error:
         raise ValueError(f"Input {tensor.index} ({tensor.name!r}) cannot be allocated: {error}.") from None
+
+
+def _retyped(node: Node, types: Sequence[str]) -> Node:
+    if [tensor.type for tensor in node.outputs] == list(types) or len(types) != len(node.outputs):
+        return node
+    return altered(
+        node, outputs=tuple(altered(t, type=type) for t, type in zip(node.outputs, types, strict=True))
+    )
 
 
 def _check_wiring(node: Node, known: set[int]) -> None:
