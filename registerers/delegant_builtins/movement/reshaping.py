@@ -115,7 +115,7 @@ def broadcast_to_shapes(node: Node) -> list[Shape]:
     return [shape]
 
 
-@family.op("BROADCAST_TO", shapes=broadcast_to_shapes, versions=range(2, 5), inputs=2, types=ANY_VALUE)
+@family.op("BROADCAST_TO", shapes=broadcast_to_shapes, versions=range(2, 6), inputs=2, types=ANY_VALUE)
 def broadcast_to(node: Node, x: np.ndarray, _: np.ndarray) -> np.ndarray:
     return np.broadcast_to(x, node.outputs[0].shape)
 
