@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 
-from delegant import GraphBuilder, dtype_of
+from delegant import GraphBuilder, Model, dtype_of, write_model
 from oracle import assert_same, invoke, ours, theirs
 
 COMMON = ["FLOAT32", "INT8", "UINT8", "INT16", "INT32", "INT64"]
@@ -77,7 +77,7 @@ class Draw:
         return self.choice("INT32", "INT64")
 
 
-def model(op, *operands, like=0, outputs=1, version=1, output_rank=0, **options):
+def model(op, *operands, like=0, outputs=1, version=1, output_rank=0, bodies=(), **options):
     """The file and its inputs, which all need a resize. `outputs` counts copies of operand `like`, or lists
     a (type, quantization) for each."""
     builder = GraphBuilder()
@@ -91,7 +91,8 @@ def model(op, *operands, like=0, outputs=1, version=1, output_rank=0, **options)
         outputs = [(tensors[like].type, tensors[like].quantization)] * outputs
     results = [builder.tensor([-1] * output_rank, *kind) for kind in outputs]
     builder.node(op, tensors, results, options, version=version)
-    return builder.to_bytes(*results), [x.values for x in operands if isinstance(x, Fed)]
+    content = write_model(Model((builder.graph(*results), *bodies)))
+    return content, [x.values for x in operands if isinstance(x, Fed)]
 
 
 def run(op, *operands, **settings):
@@ -106,7 +107,8 @@ def expected(content, inputs):
 
     def get_tensor(index):
         detail = interpreter.get_tensor_details()[index]
-        return np.empty(detail["shape"], detail["dtype"]) if 0 in detail["shape"] else read(index)
+        dtype = object if detail["dtype"] is np.bytes_ else detail["dtype"]
+        return np.empty(detail["shape"], dtype) if 0 in detail["shape"] else read(index)
 
     interpreter.get_tensor = get_tensor
     return invoke(interpreter, *inputs)

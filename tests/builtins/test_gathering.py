@@ -77,11 +77,7 @@ def test_segment_sum(type):
     for draw in rounds():
         shape = draw.shape()
         ids = draw.rng.integers(2, size=shape[0]).cumsum()
-        agree(
-            "SEGMENT_SUM",
-            draw.fed(shape, type),
-            draw.operand(ids - ids[:1]),
-        )
+        agree("SEGMENT_SUM", draw.fed(shape, type), draw.operand(ids - ids[:1]))
 
 
 @pytest.mark.parametrize("type", ["FLOAT32", "INT32"])

@@ -28,7 +28,8 @@ def test_a_shape_is_known_before_the_first_invoke_and_follows_a_resize():
 def test_fill(type):
     for draw in rounds():
         sizes = draw.operand(draw.shape(empty=type != "STRING"), draw.index_type())
-        agree("FILL", sizes, draw.fed((), type), like=1)
+        # LiteRT cannot be fed a scalar string.
+        agree("FILL", sizes, b"text" if type == "STRING" else draw.fed((), type), like=1)
 
 
 @pytest.mark.parametrize("type", ["FLOAT32", "INT8", "UINT8", "INT32", "INT64", "BOOL"])

@@ -22,8 +22,8 @@ def strided_entries(draw, shape):
     axes = list(shape[: draw.number(1, len(shape))])
     entries = [(size, draw.choice("", "", "shrink_axis" if size else "")) for size in axes]
     if len(axes) == len(shape) and draw.choice(False, True):
-        at = draw.number(0, len(axes))
-        entries[at : draw.number(at, len(axes))] = [(0, "ellipsis")]
+        at = draw.number(0, len(axes) - 1)
+        entries[at : draw.number(at + 1, len(axes))] = [(0, "ellipsis")]
     elif draw.choice(False, True):
         entries.insert(draw.number(0, len(entries)), (0, "new_axis"))
     masks = {"begin_mask": draw.number(0, 2 ** len(entries) - 1), "end_mask": draw.number(0, 63)}
@@ -50,6 +50,11 @@ def test_strided_slice(type):
 @pytest.mark.parametrize(("begin", "length", "step"), [(1, 4, 1), (2, 5, 2), (-2, -4, -1), (0, 0, 1)])
 def test_strided_slice_with_an_offset(begin, length, step):
     agree("STRIDED_SLICE", ints(range(8)), ints([begin]), [length], [step], offset=True)
+
+
+def test_an_ellipsis_may_stand_for_no_axis():
+    """As in NumPy and TensorFlow. LiteRT spends an axis on it, and drops the last entry."""
+    assert run("STRIDED_SLICE", ints(range(5)), [0, 1], [0, 3], [1, 1], ellipsis_mask=1)[0].tolist() == [1, 2]
 
 
 def test_a_slice_at_a_computed_position_has_a_known_shape():

@@ -5,22 +5,18 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from delegant import Host, Model, Node, PluginError, Registry, Shape, Tensor
+from delegant import Graph, Host, Node, PluginError, Registry, Shape, Tensor
+from delegant.conventions.tensor_lists import row_update
 from delegant_builtins.checks import require
 from delegant_builtins.family import Family
 from delegant_builtins.movement.operands import require_single
 
 
-def require_no_recursion(model: Model, node: Node) -> None:
-    seen: set[int] = set()
-    pending = list(node.bodies)
-    while pending:
-        index = pending.pop()
-        require(0 <= index < len(model.subgraphs), f"it calls subgraph {index}, which does not exist")
-        require(index != node.subgraph, f"it leads back to subgraph {index}, and recursion is not supported")
-        if index not in seen:
-            seen.add(index)
-            pending += [body for inner in model.subgraphs[index].nodes for body in inner.bodies]
+def planned_shape(graph: Graph, tensor: Tensor) -> Shape | None:
+    if not tensor.is_dynamic:
+        return tensor.shape
+    update = row_update(graph, tensor)
+    return update.rows.shape if update else None
 
 
 def types_of(tensors: Sequence[Tensor]) -> list[str]:
@@ -39,7 +35,6 @@ class Caller:
     def __init__(self, node: Node, host: Host) -> None:
         require(None not in node.inputs, "none of its inputs may be absent")
         require(node.bodies, "it calls no subgraph")
-        require_no_recursion(host.model, node)
         self.host = host
         for position, index in enumerate(node.bodies):
             body = host.model.subgraphs[index]
@@ -54,7 +49,7 @@ class Caller:
 
     def result_shapes(self, node: Node, body: int) -> list[Shape | None]:
         graph = self.host.specialize(body, shapes_of(node.inputs[self.first_argument :]))
-        return [None if tensor.is_dynamic else tensor.shape for tensor in graph.outputs]
+        return [planned_shape(graph, tensor) for tensor in graph.outputs]
 
     def prepare(self, node: Node) -> None:
         for body in node.bodies:

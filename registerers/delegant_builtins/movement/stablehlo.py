@@ -53,7 +53,6 @@ def elementwise(node: Node, first: np.ndarray, second: np.ndarray) -> np.ndarray
 def body_of(node: Node, host: Host) -> Graph:
     """The subgraph that says how two values combine. It is recognized by its one operator, and never run."""
     [index] = node.bodies
-    require(0 <= index < len(host.model.subgraphs), f"it names subgraph {index}, which does not exist")
     body = host.model.subgraphs[index]
     require(len(body.nodes) <= 1, f"subgraph {index} may have only one operator")
     return body
