@@ -149,7 +149,7 @@ def _best_columns(scores: np.ndarray, wanted: int) -> np.ndarray:
     if scores.dtype.kind == "f":
         scores = np.where(np.isnan(scores), -np.inf, scores)
     if wanted == 1:
-        return np.argmax(scores, axis=1)[:, None]
+        return np.asarray(np.argmax(scores, axis=1)[:, None])
     wanted = min(wanted, scores.shape[1])
     return np.array([_heap_select(row, wanted) for row in scores.tolist()], np.intp).reshape(-1, wanted)
 

@@ -32,7 +32,7 @@ def verify(node: Node, stored: np.ndarray, reference: np.ndarray) -> np.ndarray:
         allowed = np.float32(tolerance) * np.float32(scale if is_quantized else 0)
         worst = np.fmax.reduce(np.abs(errors), axis=None, initial=0)
         require(worst <= allowed, f"mismatch: {node.inputs[0]} is off by {worst:g}, more than {allowed:g}")
-    return errors
+    return np.asarray(errors)
 
 
 def _rotation_shapes(node: Node) -> list[Shape]:
@@ -50,4 +50,4 @@ def rotate(node: Node, x: np.ndarray) -> np.ndarray:
     for level in range(size.bit_length() - 1):
         pairs = mixed.reshape(-1, 2, 2**level)
         mixed = np.stack((pairs[:, 0] + pairs[:, 1], pairs[:, 0] - pairs[:, 1]), axis=1)
-    return mixed.reshape(x.shape) * np.float32(size**-0.5)
+    return np.asarray(mixed.reshape(x.shape) * np.float32(size**-0.5))

@@ -1,7 +1,7 @@
 """MediaPipe's transposed convolution, and its pair of a max pool and the inverse.
 
-The pool tells where each maximum lay in its window. A FLOAT32 index is MediaPipe's: it counts along rows,
-plus 0.1. An INT32 index, which only LiteRT's default delegate takes, counts down columns.
+The pool tells where each maximum lay in its window as MediaPipe defines it: a float that counts along rows,
+plus 0.1. LiteRT's default delegate passes the bits of an integer between the two, which mean nothing outside.
 """
 
 import numpy as np
@@ -12,7 +12,6 @@ from delegant.conventions.quantization import ACTIVATION_BOUNDS
 from delegant.conventions.windows import Axis, slide
 from delegant_customs.checks import require, require_rank, require_types
 
-_INDEX_TYPES = "FLOAT32 INT32"
 _MOST_TAPS = 1 << 16
 
 
@@ -57,7 +56,7 @@ def _axes(node: Node, height: int, width: int, padding: str | None = None) -> tu
 
 
 def _pool_shapes(node: Node) -> list[Shape]:
-    require_types(node, ["FLOAT32"], ["FLOAT32", _INDEX_TYPES])
+    require_types(node, ["FLOAT32"], ["FLOAT32"] * 2)
     require_rank(node.inputs[0], 4)
     batch, height, width, channels = node.inputs[0].shape
     rows, columns = _axes(node, height, width)
@@ -69,19 +68,18 @@ def max_pool(node: Node, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     margins = [(0, 0), (rows.before, rows.after), (columns.before, columns.after), (0, 0)]
     padded, shape = np.pad(x, margins, constant_values=-np.inf), node.outputs[0].shape
     best, places = np.full(shape, np.finfo(np.float32).min), np.zeros(shape, np.int32)
-    along_rows = node.outputs[1].type == "FLOAT32"
     for place in range(rows.taps * columns.taps):
-        row, column = divmod(place, columns.taps) if along_rows else divmod(place, rows.taps)[::-1]
+        row, column = divmod(place, columns.taps)
         values = padded[:, row :: rows.stride, column :: columns.stride][:, : shape[1], : shape[2]]
         np.maximum(places, (values > best) * np.int32(place), out=places)
         np.fmax(best, values, out=best)
     if bounds := ACTIVATION_BOUNDS.get(pool_options(node)["fused_activation_function"]):
         best = np.clip(best, *bounds)
-    return best, places.astype(np.float32) + 0.1 if along_rows else places
+    return best, places.astype(np.float32) + 0.1
 
 
 def _unpool_shapes(node: Node) -> list[Shape]:
-    require_types(node, ["FLOAT32", _INDEX_TYPES], ["FLOAT32"])
+    require_types(node, ["FLOAT32"] * 2, ["FLOAT32"])
     x, indices = node.inputs
     require_rank(x, 4)
     require(indices.shape == x.shape, f"{indices} must have the shape of {x}")
@@ -96,7 +94,6 @@ def max_unpool(node: Node, x: np.ndarray, indices: np.ndarray) -> np.ndarray:
     height, width = (axis.taps for axis in _axes(node, 0, 0, "SAME"))
     is_inside = (indices > -1) & (indices < height * width)
     require(is_inside.all(), f"an index is out of range for a window of {height} by {width}")
-    places = np.arange(height * width, dtype=np.int32)
-    places = places.reshape(height, width) if indices.dtype.kind == "f" else places.reshape(width, height).T
+    places = np.arange(height * width, dtype=np.int32).reshape(height, width)
     is_hit = indices.astype(np.int32)[:, :, None, :, None] == places[:, None, :, None]
     return np.where(is_hit, x[:, :, None, :, None], 0).reshape(node.outputs[0].shape)

@@ -13,7 +13,7 @@ def overlaps(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     np.maximum(sides, 0, out=sides)
     shared = sides[0] * sides[1]
     union = (a[2] - a[0]) * (a[3] - a[1]) + (b[2] - b[0]) * (b[3] - b[1]) - shared
-    return np.divide(shared, union, out=shared, where=shared != 0)
+    return np.asarray(np.divide(shared, union, out=shared, where=shared != 0))
 
 
 class Ranked(float):

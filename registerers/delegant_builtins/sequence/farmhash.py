@@ -33,15 +33,15 @@ def fingerprints(keys: np.ndarray) -> np.ndarray:
 
 
 def _turn(x: np.ndarray, bits: int) -> np.ndarray:
-    return (x >> bits) | (x << (64 - bits))
+    return np.asarray((x >> bits) | (x << (64 - bits)))
 
 
 def _fold(x: np.ndarray) -> np.ndarray:
-    return x ^ (x >> 47)
+    return np.asarray(x ^ (x >> 47))
 
 
 def _mix(u: np.ndarray, v: np.ndarray, factor: np.ndarray | int) -> np.ndarray:
-    return _fold((v ^ _fold((u ^ v) * factor)) * factor) * factor
+    return np.asarray(_fold((v ^ _fold((u ^ v) * factor)) * factor) * factor)
 
 
 def _blend(

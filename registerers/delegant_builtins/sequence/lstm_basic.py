@@ -14,7 +14,6 @@ from delegant_builtins.sequence.recurrence import (
     logistic,
     require_operand,
     require_weights,
-    rescaled,
 )
 
 _CELL_INTEGER_BITS = 4
@@ -53,12 +52,19 @@ def basic_lstm(node: Node, *inputs: np.ndarray) -> list[np.ndarray]:
     else:
         centred = weights.astype(np.int64) - scale_and_zero(node.inputs[2])[1]
         scale = positive_scale(node.inputs[3]) * 2 ** (15 - GATE_INTEGER_BITS)
-        sums = saturate(rescaled(exact_product(joined, centred, _ZERO) + bias, scale), 16).astype(np.int16)
+        sums = _gate_sums(exact_product(joined, centred, _ZERO) + bias, scale)
         new_output, new_cell = _integer_update(sums, cell)
     for state, value in ((output, new_output), (cell, new_cell)):
         if state.flags.writeable:
             state[...] = value
     return [new_output, new_cell, joined, sums]
+
+
+def _gate_sums(products: np.ndarray, scale: float) -> np.ndarray:
+    """LiteRT has only an optimized form of this kernel, which on x86 breaks both roundings' ties upward."""
+    mantissa, shift = fixed_point.quantize_multiplier(scale)
+    raised = high_multiply(fixed_point.shift_left_saturating(products, max(shift, 0)), mantissa)
+    return np.asarray(saturate(fixed_point.shift_right_half_up(raised, max(-shift, 0)), 16), np.int16)
 
 
 def _integer_update(sums: np.ndarray, cell: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

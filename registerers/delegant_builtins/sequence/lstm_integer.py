@@ -102,7 +102,7 @@ def _wide_step(operands: Operands, lstm: Lstm) -> Step:
         if gate.norm:
             sums = _normalized(sums, operands[gate.norm], positive_scale(gate.norm), operands[gate.bias])
         squash = fixed_point.tanh if name == "cell" else fixed_point.logistic
-        return _table(squash, GATE_INTEGER_BITS).take(sums)
+        return np.asarray(_table(squash, GATE_INTEGER_BITS).take(sums))
 
     def step(time: int) -> np.ndarray:
         kept = opened("forget", time)

@@ -36,6 +36,8 @@ def _philox(key: int, counter: int, stream: int, blocks: int) -> np.ndarray:
 def _threefry(key: int, counter: int, blocks: int) -> np.ndarray:
     """Threefry-2x32-20: two words for each counter."""
     keys = [key & _LOW_HALF, key >> 32, (key & _LOW_HALF) ^ (key >> 32) ^ 0x1BD11BDA]
+    a: np.ndarray
+    b: np.ndarray
     a, b = (
         half.astype(np.uint32) + part for half, part in zip(_halves(counter, blocks), keys[:2], strict=True)
     )
@@ -51,7 +53,8 @@ class _Seeded:
     """A node's Philox stream. Two zero seeds ask for a new one, and any others for a repeatable one."""
 
     def __init__(self, node: Node) -> None:
-        seeds = [node.options["seed"] % 2**64, node.options["seed2"] % 2**64]
+        # LiteRT keeps the low 32 bits of each seed, and extends their sign.
+        seeds = np.array([node.options["seed"], node.options["seed2"]]).astype("i4").astype("u8").tolist()
         self._key, self._stream = seeds if any(seeds) else np.frombuffer(os.urandom(16), np.uint64).tolist()
         self._counter = 0
 
@@ -64,7 +67,7 @@ class _Seeded:
 
 
 def _unit_floats(bits: np.ndarray) -> np.ndarray:
-    return (bits & (2**23 - 1)).astype(np.float32) / 2**23
+    return np.asarray((bits & (2**23 - 1)).astype(np.float32) / 2**23)
 
 
 def _filled_shapes(node: Node) -> list[Shape]:

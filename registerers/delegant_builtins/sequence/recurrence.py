@@ -104,7 +104,7 @@ class Operands:
     def real(self, weights: Tensor) -> np.ndarray:
         if weights.type == "FLOAT32":
             return self[weights]
-        return self._signed(weights) * np.float32(scale_and_zero(weights)[0])
+        return np.asarray(self._signed(weights) * np.float32(scale_and_zero(weights)[0]))
 
     def _signed(self, weights: Tensor) -> np.ndarray:
         """Old converters labelled signed bytes UINT8."""
