@@ -1,0 +1,76 @@
+"""The runner's hold on one worker."""
+
+import os
+import pickle
+import re
+import signal
+import subprocess
+import sys
+import tempfile
+from contextlib import suppress
+
+from delegant_conformance.messages import Answer, Phase, Request
+from delegant_conformance.settings import Settings
+
+_LOG_LINES = 10
+
+
+class Worker:
+    """Starts its process on demand, and anew after a failure that may have left damage behind."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._process: subprocess.Popen[bytes] | None = None
+
+    def ask(self, request: Request) -> Answer:
+        if self._process is None:
+            self._log = tempfile.TemporaryFile()  # noqa: SIM115  It lives as long as the process.
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-m", "delegant_conformance.worker"],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=self._log,
+            )
+            loaded = self._exchange(sys.path, self._settings, Request("load"))
+            if loaded.problem or loaded.misuse:
+                return loaded
+        return self._exchange(request)
+
+    def _exchange(self, *messages: object) -> Answer:
+        process, phase = self._process, "start"
+        assert process and process.stdin and process.stdout
+        start = os.fstat(self._log.fileno()).st_size
+        try:
+            process.stdin.write(b"".join(map(pickle.dumps, messages)))
+            process.stdin.flush()
+            while isinstance(message := pickle.load(process.stdout), Phase):
+                phase = message.name
+            answer: Answer = message
+        except (EOFError, OSError, pickle.UnpicklingError):
+            status = process.wait()
+            self._log.seek(start)
+            answer = self._post_mortem(status, self._log.read().decode(errors="replace"))
+        if answer.ending or answer.misuse or (answer.problem and answer.check != "numbers"):
+            self.stop()
+        return answer._replace(phase=phase)
+
+    def _post_mortem(self, status: int, output: str) -> Answer:
+        # The last of what the plugin printed, and the top of the stack that faulthandler added.
+        printed, *dump = re.split(r"(?=Timeout \(|Fatal Python error)", output, maxsplit=1)
+        log = "\n".join([*printed.splitlines()[-_LOG_LINES:], *"".join(dump).splitlines()[:_LOG_LINES]])
+        if dump and dump[0].startswith("Timeout"):
+            return Answer(problem=f"It hung for {self._settings.timeout:g} s.", log=log, ending="hang")
+        how = f"was killed: {signal.strsignal(-status)}" if status < 0 else f"ended with status {status}"
+        return Answer(problem=f"It crashed. The process {how}.", log=log, ending="crash")
+
+    def interrupt(self) -> None:
+        """Ends the process under another thread that is waiting for it."""
+        if process := self._process:
+            process.kill()
+
+    def stop(self) -> None:
+        if process := self._process:
+            self._process = None
+            process.kill()
+            with suppress(BrokenPipeError), process, self._log:
+                pass

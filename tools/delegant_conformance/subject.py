@@ -1,0 +1,130 @@
+"""The plugin under test, as a worker finds it."""
+
+import os
+import pkgutil
+import runpy
+from collections.abc import Sequence
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+from delegant import (
+    Delegate,
+    Interpreter,
+    InterpreterWithCustomOps,
+    Limits,
+    OpResolverType,
+    Registry,
+    load_delegate,
+)
+from delegant_conformance.case import Case, Example
+from delegant_conformance.settings import Settings
+
+
+class Misuse(ValueError):
+    """The kit was asked for something that it cannot test. That is no verdict on the plugin."""
+
+
+def _entry_point(group: str, name: str) -> metadata.EntryPoint | None:
+    return next(iter(metadata.entry_points(group=f"delegant.{group}", name=name)), None)
+
+
+def _resolve(reference: str) -> Any:
+    """The object that "file.py:name" or "module:name" names."""
+    source, _, name = reference.rpartition(":")
+    if source.endswith(".py"):
+        if not os.path.isfile(source):
+            raise Misuse(f"There is no file {source}.")
+        found = runpy.run_path(source, run_name=Path(source).stem).get(name)
+    else:
+        try:
+            found = getattr(pkgutil.resolve_name(f"{source}:"), name, None)
+        except ModuleNotFoundError as error:
+            if not f"{source}.".startswith(f"{error.name}."):
+                raise
+            raise Misuse(f"There is no module {source}.") from error
+        except ValueError as error:
+            raise Misuse(f"{source} is neither a file nor a module.") from error
+    if found is None:
+        raise Misuse(f"{source} has no {name}.")
+    return found
+
+
+class Subject:
+    """A delegate or a registerer. It makes interpreters in which nothing else but the reference runs."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._target = target = self._find(os.fspath(settings.plugin))
+        if self.kind == "ops":
+            self.name = target if isinstance(target, str) else target.__name__
+        else:
+            (delegate,) = self.delegates()
+            self.name = delegate.name
+            delegate.close()
+
+    def _find(self, text: str) -> Any:
+        kind, source = self._settings.kind, text.rpartition(":")[0]
+        if kind != "ops" and (_entry_point("delegates", text) or os.path.isfile(text)):
+            if text.endswith(".py"):
+                raise Misuse(f"Name the class or the function in the file, as in {text}:Name.")
+            self.kind = "delegate"
+            return text if _entry_point("delegates", text) else os.path.abspath(text)
+        in_library = os.path.isfile(source) and not source.endswith(".py")
+        if kind != "delegate" and (_entry_point("registerers", text) or in_library):
+            self.kind = "ops"
+            return text
+        if not source:
+            groups = ("delegant.delegates", "delegant.registerers")
+            names = sorted(point.name for group in groups for point in metadata.entry_points(group=group))
+            raise Misuse(f"{text!r} is neither a file nor an installed plugin. Installed: {', '.join(names)}.")
+        if not callable(target := _resolve(text)):
+            raise Misuse(f"{text} is neither a Delegate class nor a function that registers ops.")
+        self.kind = "delegate" if isinstance(target, type) and issubclass(target, Delegate) else "ops"
+        return target
+
+    def delegates(self) -> list[Delegate]:
+        """A new delegate, or for a registerer none."""
+        if self.kind == "ops":
+            return []
+        if not isinstance(self._target, str):
+            return [self._target(dict(self._settings.options))]
+        symbols = {key: name for key in ("create_symbol", "destroy_symbol") if (name := getattr(self._settings, key))}
+        return [load_delegate(self._target, self._settings.options, **symbols)]
+
+    def open(self, case: Case, delegates: Sequence[Delegate] | None = None, **settings: Any) -> Interpreter:
+        return InterpreterWithCustomOps(
+            custom_op_registerers=[*self._settings.registerers, *([self._target] if self.kind == "ops" else [])],
+            model_content=case.content,
+            experimental_delegates=self.delegates() if delegates is None else delegates,
+            experimental_op_resolver_type=OpResolverType.BUILTIN_REF,
+            delegate_limits={self.name: Limits(skip_nodes=case.kept_off)} if case.kept_off else None,
+            **{"strict_delegates": True, **settings},
+        )
+
+    def reference(self, content: bytes) -> Interpreter:
+        return InterpreterWithCustomOps(
+            custom_op_registerers=self._settings.registerers,
+            model_content=content,
+            experimental_op_resolver_type=OpResolverType.BUILTIN_REF,
+        )
+
+    def registered_ops(self) -> list[str]:
+        registry = Registry(self.name)
+        if point := _entry_point("registerers", self.name) if isinstance(self._target, str) else None:
+            point.load().delegant_register_ops(registry=registry)
+        elif callable(self._target):
+            self._target(registry)
+        return [operator.name for operator in registry.operators]
+
+    def examples(self) -> list[Example]:
+        """Those that the settings name, or else those that the plugin's package declares."""
+        if self._settings.examples:
+            source = os.fspath(self._settings.examples)
+            found = _resolve(source if ":" in Path(source).name else f"{source}:EXAMPLES")
+        else:
+            point = _entry_point("examples", os.fspath(self._settings.plugin))
+            found = point.load() if point else []
+        if not isinstance(found, list | tuple) or not all(isinstance(each, Example) for each in found):
+            raise Misuse("The examples must be a list of delegant_conformance.Example.")
+        return list(found)

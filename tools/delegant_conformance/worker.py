@@ -1,0 +1,117 @@
+"""A process in which the plugin runs. It reads requests from standard input and answers on standard output."""
+
+import faulthandler
+import os
+import pickle
+import sys
+import traceback
+import warnings
+from contextlib import suppress
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+
+from delegant import Delegate
+from delegant_conformance.checks import FURTHER_CHECKS, graphs, results
+from delegant_conformance.checks.lifetime import SABOTEUR
+from delegant_conformance.library import Library
+from delegant_conformance.messages import Answer, Inventory, Phase, Request
+from delegant_conformance.settings import Settings
+from delegant_conformance.subject import Misuse, Subject
+from delegant_conformance.trial import Fault, NotApplicable, Trial
+
+
+class Server:
+    def __init__(self, settings: Settings, answers: IO[bytes]) -> None:
+        self._settings, self._answers = settings, answers
+        self._surveyors: list[Delegate] | None = None
+
+    def send(self, message: Phase | Answer) -> None:
+        pickle.dump(message, self._answers)
+        self._answers.flush()
+
+    def _enter(self, phase: str) -> None:
+        # This timer's thread needs no GIL, so it also ends a hang in native code.
+        faulthandler.dump_traceback_later(self._settings.timeout, exit=True)
+        self.send(Phase(phase))
+
+    def serve(self, request: Request) -> Answer:
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("ignore")
+            warnings.filterwarnings("always", f"(?!'{SABOTEUR}').* failed to close", RuntimeWarning)
+            try:
+                answer = Answer(self._carry_out(request))
+            except NotApplicable:
+                answer = Answer(applies=False)
+            except Misuse as error:
+                answer = Answer(misuse=str(error))
+            except Fault as fault:
+                answer = Answer(problem=str(fault), check=fault.check, log=_traceback(fault.__cause__))
+            except Exception as error:
+                text = str(error) if isinstance(error, ValueError | RuntimeError) else repr(error)
+                answer = Answer(problem=text or repr(error), log=_traceback(error))
+        faulthandler.cancel_dump_traceback_later()
+        if caught and not answer.problem:
+            return Answer(problem=str(caught[0].message), check="teardown")
+        return answer
+
+    def _carry_out(self, request: Request) -> Any:
+        if request.action == "load":
+            self._enter("load")
+            subject = Subject(self._settings)
+            self._trial = Trial(self._settings, subject, self._enter)
+            self._library = Library(self._settings, subject)
+            return None
+        trial, library = self._trial, self._library
+        if request.action == "list":
+            names = library.names()
+            return Inventory(trial.subject.name, trial.subject.kind, names, library.ops_without_cases(names))
+        case = library.case(request.case)
+        if request.folder:
+            with suppress(NotApplicable):
+                derive = {"mixed": graphs.among_others, "resize": graphs.doubled}.get(request.action)
+                case = derive(trial, case) if derive else case
+            return _save(case.content, case.rounds, request.folder)
+        if request.action in FURTHER_CHECKS:
+            return FURTHER_CHECKS[request.action](trial, case)
+        # Creating a delegate may be costly, so one serves to find out which cases deserve their own.
+        self._surveyors = self._surveyors or trial.subject.delegates()
+        if ops := results.claimed_ops(trial, case, self._surveyors):
+            results.examine(trial, case)
+        elif case.expected is not None:
+            raise Fault(f"It does not take {case.family}, for which there is an example.", "claims")
+        return ops
+
+
+def _traceback(error: BaseException | None) -> str:
+    """Where the first of a chain of errors arose, which is usually in the plugin."""
+    while error and error.__cause__:
+        error = error.__cause__
+    return "".join(traceback.format_exception(error, limit=-4)) if error else ""
+
+
+def _save(content: bytes, rounds: Any, folder: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "model.tflite").write_bytes(content)
+    for number, inputs in enumerate(rounds, 1):
+        for place, array in enumerate(inputs):
+            stored = array.astype(bytes) if array.dtype.hasobject else array
+            np.save(folder / f"invoke{number}-input{place}.npy", stored)
+
+
+def main() -> None:
+    # Whatever the plugin prints or reads must not reach the messages.
+    requests, answers = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+    faulthandler.enable()
+    sys.path[:] = pickle.load(requests)
+    server = Server(pickle.load(requests), answers)
+    with suppress(EOFError, KeyboardInterrupt, BrokenPipeError):
+        while True:
+            server.send(server.serve(pickle.load(requests)))
+
+
+if __name__ == "__main__":
+    main()
