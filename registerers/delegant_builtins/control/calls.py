@@ -5,18 +5,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from delegant import Graph, Host, Node, PluginError, Registry, Shape, Tensor
-from delegant.conventions.tensor_lists import row_update
+from delegant import Host, Node, PluginError, Registry, Shape, Tensor
+from delegant.conventions.tensor_lists import list_updates
 from delegant_builtins.checks import require
 from delegant_builtins.family import Family
 from delegant_builtins.movement.operands import require_single
-
-
-def planned_shape(graph: Graph, tensor: Tensor) -> Shape | None:
-    if not tensor.is_dynamic:
-        return tensor.shape
-    update = row_update(graph, tensor)
-    return update.rows.shape if update else None
 
 
 def types_of(tensors: Sequence[Tensor]) -> list[str]:
@@ -49,7 +42,8 @@ class Caller:
 
     def result_shapes(self, node: Node, body: int) -> list[Shape | None]:
         graph = self.host.specialize(body, shapes_of(node.inputs[self.first_argument :]))
-        return [planned_shape(graph, tensor) for tensor in graph.outputs]
+        lists = {index: update.items.shape for index, update in list_updates(graph).items()}
+        return [lists.get(tensor.index) if tensor.is_dynamic else tensor.shape for tensor in graph.outputs]
 
     def prepare(self, node: Node) -> None:
         for body in node.bodies:

@@ -56,13 +56,13 @@ class AssignVariable(Stateful):
 
 
 def read_shapes(node: Node) -> list[Shape | None]:
-    require_single(node.inputs[0], "RESOURCE INT32")
+    require_single(node.inputs[0])
     output = node.outputs[0]
     is_stated = (output.has_rank or output.shape) and -1 not in (output.shape_signature or ())
     return [output.shape if is_stated else None]
 
 
-@family.op("READ_VARIABLE", shapes=read_shapes, pure=False, uses_host=True)
+@family.op("READ_VARIABLE", shapes=read_shapes, types="RESOURCE INT32", pure=False, uses_host=True)
 class ReadVariable(Stateful):
     def __call__(self, node: Node, handle: np.ndarray) -> np.ndarray:
         value, output = self.host.variable(handle.item()).value, node.outputs[0]
@@ -150,12 +150,12 @@ class HashtableFind(Stateful):
 
 
 def size_shapes(node: Node) -> list[Shape]:
-    require_single(node.inputs[0], "RESOURCE")
+    require_single(node.inputs[0])
     require_type(node.outputs[0], "INT64")
     return [(1,)]
 
 
-@family.op("HASHTABLE_SIZE", shapes=size_shapes, pure=False, uses_host=True)
+@family.op("HASHTABLE_SIZE", shapes=size_shapes, types="RESOURCE", pure=False, uses_host=True)
 class HashtableSize(Stateful):
     def __call__(self, node: Node, handle: np.ndarray) -> np.ndarray:
         keys, _ = self.host.resources.get(table_handle(node, handle), ((), ()))

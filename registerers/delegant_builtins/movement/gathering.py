@@ -41,7 +41,9 @@ def gather(node: Node, table: np.ndarray, indices: np.ndarray) -> np.ndarray:
         return table.take(indices, axis)
     batches = math.prod(table.shape[:shared])
     rows = np.moveaxis(table.reshape(batches, *table.shape[shared:]), axis - shared + 1, 1)
-    picked = rows[np.arange(batches)[:, None], indices.reshape(batches, math.prod(indices.shape[shared:]))]
+    picked: np.ndarray = rows[
+        np.arange(batches)[:, None], indices.reshape(batches, math.prod(indices.shape[shared:]))
+    ]
     return np.moveaxis(picked, 1, axis - shared + 1).reshape(node.outputs[0].shape)
 
 
@@ -66,7 +68,7 @@ def gather_nd_shapes(node: Node) -> list[Shape]:
 
 @family.op("GATHER_ND", shapes=gather_nd_shapes, versions=6, inputs=2, types=ANY_VALUE)
 def gather_nd(node: Node, table: np.ndarray, indices: np.ndarray) -> np.ndarray:
-    return table[None][addresses(indices, table.shape)]
+    return np.asarray(table[None][addresses(indices, table.shape)], table.dtype)
 
 
 def scatter_nd_shapes(node: Node) -> list[Shape]:

@@ -60,7 +60,7 @@ def reduced(
         return result
     steps = [window.stride for window in windows] + [window.dilation for window in windows]
     views = sliding_window_view(x, [window.reach for window in windows])
-    views = views[*(slice(None, None, step) for step in steps), ...]
+    views = views[tuple(slice(None, None, step) for step in steps)]
     if function in ("MINIMUM", "MAXIMUM") and (np.isnan(x).any() or np.isnan(initial).any()):
         # LiteRT's comparison starts afresh after each NaN, so here the order of the values matters.
         stays = np.less_equal if function == "MINIMUM" else np.greater_equal

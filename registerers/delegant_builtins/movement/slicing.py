@@ -33,7 +33,7 @@ def strided_slice_shapes(node: Node) -> list[Shape]:
 @family.op("STRIDED_SLICE", shapes=strided_slice_shapes, versions=8, inputs=4, types=ANY_VALUE)
 def take_slice(node: Node, x: np.ndarray, *operands: np.ndarray) -> np.ndarray:
     box = [span.as_slice() for span in slice_spans(node, *operands)]
-    return x[*box, ...].reshape(node.outputs[0].shape)
+    return np.asarray(x[tuple(box)], x.dtype).reshape(node.outputs[0].shape)
 
 
 def update_slice_shapes(node: Node) -> list[Shape]:
@@ -50,5 +50,5 @@ def update_slice(node: Node, x: np.ndarray, update: np.ndarray, starts: np.ndarr
     """A box that sticks out is no error: the operator defines it to move back inside."""
     starts = starts.clip(0, np.subtract(x.shape, update.shape, dtype=np.int64, casting="unsafe"))
     result = x.copy()
-    result[*(slice(at, at + size) for at, size in zip(starts, update.shape, strict=True)), ...] = update
+    result[*(slice(at, at + size) for at, size in zip(starts, update.shape, strict=True))] = update[()]
     return result

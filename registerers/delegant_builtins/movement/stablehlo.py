@@ -128,7 +128,7 @@ def gather(node: Node, operand: np.ndarray, indices: np.ndarray) -> np.ndarray:
     windows, shape = gather_windows(node), node.outputs[0].shape
     last_starts = np.array(operand.shape, np.int64) - np.array(node.options["slice_sizes"], np.int64)
     starts = windows.starts(indices).clip(0, last_starts)
-    return np.broadcast_to(operand[*windows.positions(starts, shape), ...], shape)
+    return np.broadcast_to(np.asarray(operand[tuple(windows.positions(starts, shape))], operand.dtype), shape)
 
 
 def scatter_windows(node: Node) -> Windows:
