@@ -11,7 +11,7 @@ from delegant_builtins.family import Family
 family = Family()
 
 _QUANTIZED = "INT8 UINT8 INT4 INT2"
-_PLAIN = "FLOAT32 FLOAT16 BFLOAT16 FLOAT64 INT16 INT32 INT64 UINT16 UINT32 UINT64 BOOL COMPLEX64"
+_PLAIN = "FLOAT32 FLOAT16 BFLOAT16 FLOAT64 INT16 INT32 INT64 UINT16 UINT32 UINT64 BOOL COMPLEX64 COMPLEX128"
 
 
 def _require_list(tensor: Tensor, type: str = "INT32") -> None:
@@ -57,9 +57,9 @@ def _embedding_shapes(node: Node) -> list[Shape]:
 @family.op(
     "EMBEDDING_LOOKUP",
     shapes=_embedding_shapes,
-    versions=5,
+    versions=6,
     inputs=2,
-    types=f"{_PLAIN} {_QUANTIZED}",
+    types=f"{_PLAIN} {_QUANTIZED} UINT4 FLOAT8_E4M3FN FLOAT8_E5M2",
     typed_input=1,
 )
 def embedding_lookup(node: Node, ids: np.ndarray, table: np.ndarray) -> np.ndarray:
