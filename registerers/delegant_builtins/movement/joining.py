@@ -101,7 +101,7 @@ def unpack(node: Node, x: np.ndarray) -> list[np.ndarray]:
 
 def split_shapes(node: Node) -> list[Shape]:
     source, count = moved(node, 1), piece_count(node, "num_splits")
-    require_single(node.inputs[0], "INT32")
+    require_single(node.inputs[0], INDEX)
     axis = split_axis(node)
     require(source.shape[axis] % count == 0, f"axis {axis} of {source} has no {count} equal parts")
     return [with_size(source.shape, axis, source.shape[axis] // count)] * count
@@ -115,7 +115,7 @@ def split(node: Node, _: np.ndarray, x: np.ndarray) -> list[np.ndarray]:
 def split_v_shapes(node: Node) -> list[Shape]:
     source = moved(node)
     require_shape(node.inputs[1], (piece_count(node, "num_splits"),), INDEX)
-    require_single(node.inputs[2], "INT32")
+    require_single(node.inputs[2], INDEX)
     axis, wanted = split_axis(node), node.inputs[1].value.tolist()
     lengths = list(wanted)
     if -1 in wanted:

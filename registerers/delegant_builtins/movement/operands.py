@@ -42,9 +42,9 @@ def require_same_quantization(first: Tensor, *others: Tensor) -> None:
 
 
 def affine(tensor: Tensor) -> tuple[float, int]:
-    """The scale and zero point, which count as 0 where a tensor has none, or one for each channel."""
+    """The scale and zero point of integers that have one pair, and zeros for any other tensor."""
     quantization = tensor.quantization
-    if quantization and quantization.is_per_tensor:
+    if quantization and quantization.is_per_tensor and tensor.dtype.kind in "iu":
         return quantization.scale, quantization.zero_point
     return 0.0, 0
 

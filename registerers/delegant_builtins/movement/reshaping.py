@@ -63,7 +63,7 @@ def reshape(node: Node, x: np.ndarray, *_: np.ndarray) -> np.ndarray:
 
 def transpose_shapes(node: Node) -> list[Shape]:
     source = moved(node)
-    require_shape(node.inputs[1], (source.rank,), "INT32")
+    require_shape(node.inputs[1], (source.rank,), INDEX)
     return [tuple(source.shape[axis] for axis in permutation(node))]
 
 
