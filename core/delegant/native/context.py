@@ -77,7 +77,7 @@ class Context:
         self.kept.append(memory)
         return memory
 
-    def check(self, status: int, function: str) -> None:
+    def check(self, status: int, function: str) -> str:
         """Raises if the plugin's function that just returned failed, or if a callback did meanwhile."""
         fault, said = self._fault, "; ".join(self.reports)
         self._fault = None
@@ -88,6 +88,7 @@ class Context:
             raise PluginError(said or f"its {function} returned an error, and reported no reason")
         if said:
             log.info("A plugin's %s reported: %s", function, said)
+        return said
 
     def serve(self, method: str, arguments: Sequence[Any], on_failure: Any) -> Any:
         """No exception can cross C, so each waits for `check`, whatever the plugin makes of the status."""

@@ -80,10 +80,11 @@ class LibraryDelegate(Delegate):
     def select(self, offer: Offer) -> dict[int, Verdict]:
         if self._process != os.getpid():
             raise PluginError(FORKED)
-        verdicts: dict[int, Verdict] = {n.index: Decline("the library did not take it") for n in offer.nodes}
         context, flags = Delegation(offer, self._pointer), self._pointer.flags
         try:
-            context.run(self._pointer)
+            said = context.run(self._pointer)
+            reason = "the library did not take it" + (f", and reported: {said}" if said else "")
+            verdicts: dict[int, Verdict] = {node.index: Decline(reason) for node in offer.nodes}
             left = len(offer.graph.nodes) - sum(len(kernel.partition.nodes) for kernel in context.kernels)
             if left and flags & c.kTfLiteDelegateFlagsHintFullyDelegatedToSingleDelegate:
                 raise PluginError(f"its flags promise to take every node, and it left {left}")

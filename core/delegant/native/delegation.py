@@ -62,10 +62,11 @@ class Delegation(Context):
         self._described: dict[int, tuple[CData, CData]] = {}
         self._plan: CData = None
 
-    def run(self, delegate: CData) -> None:
+    def run(self, delegate: CData) -> str:
+        """Calls the delegate's Prepare, and returns what it reported."""
         try:
             with ONE_AT_A_TIME:
-                self.check(delegate.Prepare(self.pointer, delegate), "Prepare")
+                return self.check(delegate.Prepare(self.pointer, delegate), "Prepare")
         finally:
             self._preview = None
 

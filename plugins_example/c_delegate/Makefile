@@ -1,0 +1,9 @@
+PYTHON ?= python
+OUT ?= .
+CFLAGS ?= -O2 -Wall
+INCLUDE := $(shell $(PYTHON) -c "import delegant; print(delegant.c_include_dir())")
+
+all: $(OUT)/c_delegate.so $(OUT)/xnnpack_adaptor.so
+
+$(OUT)/%.so: %.c
+	$(CC) $(CFLAGS) -shared -fPIC -I"$(INCLUDE)" $< -o $@ -ldl
