@@ -71,6 +71,14 @@ def gather_nd(node: Node, table: np.ndarray, indices: np.ndarray) -> np.ndarray:
     return np.asarray(table[None][addresses(indices, table.shape)], table.dtype)
 
 
+def combine_rows(combine: np.ufunc, result: np.ndarray, rows: np.ndarray, updates: np.ndarray) -> None:
+    """Merges each of the equal slices of `updates`, in order, into the slice of `result` that `rows` names."""
+    if updates.size:  # NumPy's fast path for this takes only flat arrays.
+        width = updates.size // rows.size
+        targets = rows.reshape(-1, 1).astype(np.intp) * width + np.arange(width)
+        combine.at(result.reshape(-1), targets.ravel(), updates.ravel())
+
+
 def scatter_nd_shapes(node: Node) -> list[Shape]:
     require_type(node.inputs[0], INDEX)
     updates, shape = moved(node, 1), sizes(node.inputs[2])
@@ -82,7 +90,10 @@ def scatter_nd_shapes(node: Node) -> list[Shape]:
 def scatter_nd(node: Node, indices: np.ndarray, updates: np.ndarray, _: np.ndarray) -> np.ndarray:
     """Updates to one position add up."""
     result = np.zeros(node.outputs[0].shape, updates.dtype)
-    np.add.at(result[None], addresses(indices, result.shape), updates)
+    places = addresses(indices, result.shape)
+    if updates.size:
+        rows = np.ravel_multi_index(places, (1, *result.shape)[: len(places)])
+        combine_rows(np.add, result, np.asarray(rows), updates)
     return result
 
 

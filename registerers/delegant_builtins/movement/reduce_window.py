@@ -61,16 +61,18 @@ def reduced(
     steps = [window.stride for window in windows] + [window.dilation for window in windows]
     views = sliding_window_view(x, [window.reach for window in windows])
     views = views[tuple(slice(None, None, step) for step in steps)]
+    combine, offsets = FUNCTIONS[function], views.shape[x.ndim :]
     if function in ("MINIMUM", "MAXIMUM") and (np.isnan(x).any() or np.isnan(initial).any()):
         # LiteRT's comparison starts afresh after each NaN, so here the order of the values matters.
         stays = np.less_equal if function == "MINIMUM" else np.greater_equal
-        for offset in np.ndindex(views.shape[x.ndim :]):
+        for offset in np.ndindex(offsets):
             result = np.where(stays(result, views[..., *offset]), result, views[..., *offset])
-        return result
-    combine = FUNCTIONS[function]
-    return np.asarray(combine(result, combine.reduce(views, tuple(range(x.ndim, views.ndim))))).astype(
-        x.dtype
-    )
+    elif math.prod(offsets) < result.size:  # NumPy reduces many small windows slowly.
+        for offset in np.ndindex(offsets):
+            result = combine(result, views[..., *offset])
+    else:
+        result = combine(result, combine.reduce(views, tuple(range(x.ndim, views.ndim))))
+    return np.asarray(result).astype(x.dtype)
 
 
 def operand_windows(node: Node) -> list[Window]:

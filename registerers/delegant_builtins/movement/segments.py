@@ -5,6 +5,7 @@ import numpy as np
 from delegant import Node, Shape
 from delegant_builtins.checks import require, require_type
 from delegant_builtins.family import Family
+from delegant_builtins.movement.gathering import combine_rows
 from delegant_builtins.movement.operands import integer, moved, require_in_range, require_shape
 
 TYPES = "FLOAT32 INT32"
@@ -45,5 +46,5 @@ def combine_segments(node: Node, data: np.ndarray, ids: np.ndarray, *_: np.ndarr
     combine, neutral = combiners[node.op.rpartition("_")[2]]
     result, kept = np.full(node.outputs[0].shape, neutral, data.dtype), ids >= 0
     require_in_range(ids[kept], len(result))
-    combine.at(result, ids[kept], data[kept])
+    combine_rows(combine, result, ids[kept], data[kept])
     return result

@@ -33,8 +33,9 @@ def select(node: Node, condition: np.ndarray, chosen: np.ndarray, other: np.ndar
     return np.where(condition, chosen, other).reshape(node.outputs[0].shape)
 
 
-def where_shapes(node: Node) -> None:
+def where_shapes(node: Node) -> list[Shape | None]:
     require_type(node.outputs[0], "INT64")
+    return [None]
 
 
 @family.op("WHERE", shapes=where_shapes, versions=2, types="BOOL FLOAT32 INT64 INT32 INT8 UINT32 UINT8")
@@ -58,8 +59,15 @@ def top_k_shapes(node: Node) -> list[Shape]:
 @family.op("TOPK_V2", shapes=top_k_shapes, versions=3, inputs=2, types=SORTABLE)
 def top_k(node: Node, x: np.ndarray, _: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Of equal values the earlier wins, and NaN comes last."""
-    descending = -x if x.dtype.kind == "f" else ~x  # Negating an integer can overflow.
-    order = np.argsort(descending, kind="stable")[..., : node.outputs[0].shape[-1]]
+    shape, length = node.outputs[0].shape, x.shape[-1]
+    if 0 in shape:
+        return np.empty(shape, x.dtype), np.empty(shape, node.outputs[1].dtype)
+    keys = (-x if x.dtype.kind == "f" else ~x).reshape(-1, length)  # Negating an integer can overflow.
+    # Sorting whole rows is many times slower than sorting only what is no worse than each row's k-th.
+    worst = np.partition(keys, shape[-1] - 1)[:, shape[-1] - 1, None]
+    rows, columns = np.divmod(np.flatnonzero(~(keys > worst)), length)
+    ranked = columns[np.lexsort((keys[rows, columns], rows))]
+    order = ranked[rows.searchsorted(np.arange(len(keys)))[:, None] + np.arange(shape[-1])].reshape(shape)
     return np.take_along_axis(x, order, -1), order.astype(node.outputs[1].dtype)
 
 
