@@ -72,7 +72,7 @@ def gather_nd(node: Node, table: np.ndarray, indices: np.ndarray) -> np.ndarray:
 
 
 def combine_rows(combine: np.ufunc, result: np.ndarray, rows: np.ndarray, updates: np.ndarray) -> None:
-    """Merges each of the equal slices of `updates`, in order, into the slice of `result` that `rows` names."""
+    """Merges each slice of `updates`, in order, into the slice of `result` that `rows` names."""
     if updates.size:  # NumPy's fast path for this takes only flat arrays.
         width = updates.size // rows.size
         targets = rows.reshape(-1, 1).astype(np.intp) * width + np.arange(width)
