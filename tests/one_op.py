@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 import pytest
-from oracle import assert_same, invoke, ours, theirs
 
 from delegant import GraphBuilder, Quantization, dtype_of
+from oracle import assert_same, invoke, ours, theirs
 
 QUANTIZED = ["UINT8", "INT8", "INT16"]
 ACTIVATIONS = ["NONE", "RELU", "RELU6", "RELU_N1_TO_1"]
@@ -22,6 +22,9 @@ class Operand(NamedTuple):
     quantization: Quantization | None = None
     values: np.ndarray | None = None
     is_constant: bool = False
+
+
+FLOAT = Operand("FLOAT32")
 
 
 def seeded(count=8):
@@ -139,7 +142,7 @@ def run_litert(op, inputs, output, resolver="BUILTIN_REF", **options):
 
 
 def agrees(op, inputs, output, resolver="BUILTIN_REF", **options):
-    """Our kernel gives what LiteRT's gives under `resolver`: the same integers, and nearly the same floats."""
+    """Our kernel and LiteRT's under `resolver` give the same integers, and nearly the same floats."""
     tolerance = {"FLOAT16": 2e-3, "BFLOAT16": 2e-2}.get(output.type, 1e-5)
     expected = run_litert(op, inputs, output, resolver, **options)
     assert_same([run(op, inputs, output, **options)], [expected], tolerance)

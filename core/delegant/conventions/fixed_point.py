@@ -224,9 +224,9 @@ def log_of_sum(values: ArrayLike) -> Integers:
     return shift_left_saturating(high_multiply(exponent, _constant(math.log(2))) + fraction, 1)
 
 
-def hard_swish(steps: ArrayLike, scale: np.float32, output_scale: np.float32) -> Integers:
+def hard_swish(steps: ArrayLike, scale: float, output_scale: float) -> Integers:
     """x * clip(x / 3, -1, 1) / 2 + x / 2 in the output's steps, from 8-bit steps, in 16-bit arithmetic."""
-    fine, fine_scale = widen(steps) << 7, scale / 128
+    fine, fine_scale = widen(steps) << 7, np.float32(scale / 128)
     to_output = quantize_multiplier(fine_scale / output_scale)
     to_third = quantize_multiplier(fine_scale / np.float32(3 / 32768))
     raised = shift_left_saturating(fine, max(to_third.shift - 1, 0), 16)

@@ -17,9 +17,9 @@ class Operands(NamedTuple):
     @property
     def kind(self) -> Literal["float", "dynamic", "integer"]:
         """A "dynamic" op has integer weights, and quantizes its float input at each run."""
-        if self.input.type != "FLOAT32":
+        if self.input.dtype.kind in "iu":
             return "integer"
-        return "float" if self.weights.type == "FLOAT32" else "dynamic"
+        return "dynamic" if self.weights.dtype.kind in "iu" else "float"
 
 
 def operands(node: Node) -> Operands:

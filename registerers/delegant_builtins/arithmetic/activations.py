@@ -6,8 +6,9 @@ import numpy as np
 
 from delegant import Node, Shape
 from delegant.conventions import fixed_point
-from delegant.conventions.quantization import ACTIVATION_BOUNDS, quantized_bounds, scale_and_zero
+from delegant.conventions.quantization import ACTIVATION_BOUNDS, quantized_bounds
 from delegant_builtins.arithmetic.curves import apply_curve, erfc, precisely
+from delegant_builtins.arithmetic.half import FloatFamily
 from delegant_builtins.arithmetic.rules import (
     QUANTIZED,
     broadcast_shape,
@@ -19,15 +20,13 @@ from delegant_builtins.arithmetic.rules import (
 )
 from delegant_builtins.arithmetic.values import Array, centered, scale_of, stored, times
 from delegant_builtins.checks import require, require_type
-from delegant_builtins.family import Family
 
-family = Family()
+family = FloatFamily()
 
 _TYPES = f"FLOAT32 {QUANTIZED}"
-_CURVE_TYPES = f"FLOAT32 FLOAT16 BFLOAT16 {QUANTIZED}"
 
 
-def _on_output_scale(node: Node, steps: Array, slope: np.float32 | int = 1) -> Array:
+def _on_output_scale(node: Node, steps: Array, slope: float = 1) -> Array:
     return times(steps, scale_of(node.inputs[0]) * slope / scale_of(node.outputs[0]))
 
 
@@ -50,7 +49,7 @@ def _leaky_shape(node: Node) -> list[Shape]:
 
 @family.op("LEAKY_RELU", shapes=_leaky_shape, versions=2, types=_TYPES)
 def leaky_relu(node: Node, x: Array) -> Array:
-    alpha = np.float32(node.options["alpha"])
+    alpha = node.options["alpha"]
     if x.dtype == np.float32:
         return np.where(x > 0, x, x * alpha)
     steps = centered(x, node.inputs[0])
@@ -90,17 +89,17 @@ def _squashing_shape(node: Node) -> list[Shape]:
     return quantized_map(node)
 
 
-@family.op("LOGISTIC", shapes=_squashing_shape, versions=3, types=_CURVE_TYPES)
+@family.op("LOGISTIC", shapes=_squashing_shape, versions=3, types=_TYPES)
 def logistic(node: Node, x: Array) -> Array:
     if x.dtype == np.int16:
-        return stored(node, fixed_point.tabulated_logistic(x, scale_and_zero(node.inputs[0])[0]))
+        return stored(node, fixed_point.tabulated_logistic(x, scale_of(node.inputs[0])))
     return apply_curve(node, x, lambda x: 1 / (1 + precisely(np.exp, -x)))
 
 
-@family.op("TANH", shapes=_squashing_shape, versions=3, types=_CURVE_TYPES)
+@family.op("TANH", shapes=_squashing_shape, versions=3, types=_TYPES)
 def tanh(node: Node, x: Array) -> Array:
     if x.dtype == np.int16:
-        return stored(node, fixed_point.tabulated_tanh(x, scale_and_zero(node.inputs[0])[0]))
+        return stored(node, fixed_point.tabulated_tanh(x, scale_of(node.inputs[0])))
     return apply_curve(node, x, lambda x: precisely(np.tanh, x))
 
 
@@ -117,6 +116,6 @@ def _approximate_gelu(x: Array) -> Array:
     return 0.5 * x * (1 + precisely(np.tanh, math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
 
 
-@family.op("GELU", shapes=quantized_map, versions=3, types=_CURVE_TYPES)
+@family.op("GELU", shapes=quantized_map, versions=3, types=_TYPES)
 def gelu(node: Node, x: Array) -> Array:
     return apply_curve(node, x, _approximate_gelu if node.options["approximate"] else _exact_gelu)

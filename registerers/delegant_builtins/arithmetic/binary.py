@@ -6,7 +6,8 @@ import numpy as np
 
 from delegant import Node, Shape
 from delegant.conventions import fixed_point
-from delegant.conventions.quantization import activation_bounds, scale_and_zero
+from delegant.conventions.quantization import activation_bounds
+from delegant_builtins.arithmetic.half import FloatFamily
 from delegant_builtins.arithmetic.rules import (
     QUANTIZED,
     broadcast_shape,
@@ -20,11 +21,10 @@ from delegant_builtins.arithmetic.rules import (
 )
 from delegant_builtins.arithmetic.values import Array, activated, centered, scale_of, stored, times
 from delegant_builtins.checks import require, require_same_type
-from delegant_builtins.family import Family
 
-family = Family()
+family = FloatFamily()
 
-_NUMBERS = f"FLOAT32 FLOAT16 BFLOAT16 INT64 INT32 {QUANTIZED}"
+_NUMBERS = f"FLOAT32 INT64 INT32 {QUANTIZED}"
 _BIT_TYPES = "INT8 UINT8 INT16 UINT16 INT32 UINT32"
 
 
@@ -36,7 +36,7 @@ def _arithmetic_shape(node: Node) -> list[Shape]:
 
 def _on_common_scale(node: Node, a: Array, b: Array, headroom: int) -> tuple[Array, Array, float]:
     """Both inputs in steps of one much finer scale, and that scale."""
-    scales = [scale_and_zero(tensor)[0] for tensor in node.inputs]
+    scales = [scale_of(tensor) for tensor in node.inputs]
     common = 2 * max(scales)
     first, second = (
         times(centered(x, tensor) << headroom, scale / common)
@@ -49,9 +49,7 @@ def _shifts_to_output(node: Node) -> list[int] | None:
     """For the int16 form whose scales are all powers of two, how far right each input is shifted."""
     if node.inputs[0].type != "INT16" or not node.options["pot_scale_int16"]:
         return None
-    first, second, output = (
-        fixed_point.power_of_two(scale_and_zero(t)[0]) for t in (*node.inputs, *node.outputs)
-    )
+    first, second, output = (fixed_point.power_of_two(scale_of(t)) for t in (*node.inputs, *node.outputs))
     if first is None or second is None or output is None or max(first, second) != output:
         return None
     return [output - first, output - second]
@@ -63,7 +61,7 @@ def _sum_or_difference(node: Node, a: Array, b: Array, combine: np.ufunc) -> Arr
     if shifts := _shifts_to_output(node):
         return stored(node, combine(*map(fixed_point.shift_right_half_away, (a, b), shifts)))
     a, b, scale = _on_common_scale(node, a, b, 15 if a.dtype == np.int16 else 20)
-    return stored(node, times(combine(a, b), scale / scale_and_zero(node.outputs[0])[0]))
+    return stored(node, times(combine(a, b), scale / scale_of(node.outputs[0])))
 
 
 @family.op("ADD", shapes=_arithmetic_shape, versions=6, inputs=2, types=_NUMBERS)
@@ -107,9 +105,7 @@ def _require_divisor(divisor: Array) -> None:
     require(divisor.dtype.kind not in "iu" or divisor.all(), "it divides an integer by zero")
 
 
-@family.op(
-    "DIV", shapes=_arithmetic_shape, versions=2, inputs=2, types=f"FLOAT32 FLOAT16 BFLOAT16 INT32 {QUANTIZED}"
-)
+@family.op("DIV", shapes=_arithmetic_shape, versions=2, inputs=2, types=f"FLOAT32 INT32 {QUANTIZED}")
 def div(node: Node, a: Array, b: Array) -> Array:
     (first, second), output = node.inputs, node.outputs[0]
     if not is_quantized(output):
@@ -126,7 +122,7 @@ def squared_difference(node: Node, a: Array, b: Array) -> Array:
     if not is_quantized(node.outputs[0]):
         return np.square(a - b)
     a, b, scale = _on_common_scale(node, a, b, 7)
-    return stored(node, times(np.square(a - b), scale * scale / scale_and_zero(node.outputs[0])[0]))
+    return stored(node, times(np.square(a - b), scale * scale / scale_of(node.outputs[0])))
 
 
 @family.op("FLOOR_DIV", shapes=plain_broadcast, versions=3, inputs=2, types="FLOAT32 INT32 INT16 INT8")
@@ -149,7 +145,7 @@ def power(node: Node, a: Array, b: Array) -> Array:
     return np.power(a, b)
 
 
-@family.op("ATAN2", shapes=plain_broadcast, inputs=2, types="FLOAT32 FLOAT64 FLOAT16 BFLOAT16")
+@family.op("ATAN2", shapes=plain_broadcast, inputs=2, types="FLOAT32 FLOAT64")
 def atan2(node: Node, y: Array, x: Array) -> Array:
     return np.arctan2(y, x)
 

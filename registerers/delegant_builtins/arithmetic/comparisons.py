@@ -3,7 +3,7 @@
 import numpy as np
 
 from delegant import Node, Shape, Tensor
-from delegant.conventions.quantization import scale_and_zero
+from delegant_builtins.arithmetic.half import FloatFamily
 from delegant_builtins.arithmetic.rules import (
     QUANTIZED,
     broadcast_shape,
@@ -11,13 +11,12 @@ from delegant_builtins.arithmetic.rules import (
     output_of,
     require_scales_or_none,
 )
-from delegant_builtins.arithmetic.values import Array, centered, times
+from delegant_builtins.arithmetic.values import Array, centered, scale_of, times
 from delegant_builtins.checks import require_same_type, require_type
-from delegant_builtins.family import Family
 
-family = Family()
+family = FloatFamily()
 
-_ORDERED = f"FLOAT32 FLOAT16 BFLOAT16 INT64 INT32 {QUANTIZED}"
+_ORDERED = f"FLOAT32 INT64 INT32 {QUANTIZED}"
 
 
 def _comparison_shape(node: Node) -> list[Shape]:
@@ -32,7 +31,7 @@ def _comparable(node: Node, values: Array, tensor: Tensor) -> Array:
     """LiteRT compares quantized values in whole 256ths, except that it orders int16 values as stored."""
     if not is_quantized(tensor) or (tensor.type == "INT16" and node.op not in ("EQUAL", "NOT_EQUAL")):
         return values
-    return times(centered(values, tensor) << 8, scale_and_zero(tensor)[0])
+    return times(centered(values, tensor) << 8, scale_of(tensor))
 
 
 def _declare(name: str, relation: np.ufunc, types: str, versions: int = 1) -> None:
@@ -45,7 +44,7 @@ _declare("EQUAL", np.equal, f"{_ORDERED} BOOL STRING", versions=5)
 _declare("NOT_EQUAL", np.not_equal, f"{_ORDERED} BOOL STRING", versions=4)
 _declare("LESS", np.less, _ORDERED, versions=3)
 _declare("LESS_EQUAL", np.less_equal, _ORDERED, versions=2)
-_declare("GREATER", np.greater, _ORDERED, versions=2)
+_declare("GREATER", np.greater, _ORDERED, versions=3)
 _declare("GREATER_EQUAL", np.greater_equal, _ORDERED, versions=3)
 _declare("LOGICAL_AND", np.logical_and, "BOOL")
 _declare("LOGICAL_OR", np.logical_or, "BOOL")

@@ -9,7 +9,7 @@ from delegant.conventions import quantization
 from delegant.conventions.fixed_point import round_half_away
 from delegant.conventions.quantization import scale_and_zero, scales_and_zeros, stored_range
 from delegant_builtins.arithmetic.rules import QUANTIZED, output_of, plain_map
-from delegant_builtins.arithmetic.values import Array, centered, saturated, times
+from delegant_builtins.arithmetic.values import Array, centered, saturated, scale_of, times
 from delegant_builtins.checks import require, require_type
 from delegant_builtins.family import Family
 
@@ -23,7 +23,7 @@ _CASTABLE = (
 
 def _quantize_shape(node: Node) -> list[Shape]:
     x, output = node.inputs[0], output_of(node)
-    if x.type == "FLOAT32":
+    if x.dtype.kind == "f":
         require_type(output, f"{QUANTIZED} INT4 UINT4")
         scales, _ = scales_and_zeros(replace(output, shape=x.shape))
         require(scales.all(), f"{output} has a scale of zero")
@@ -34,28 +34,29 @@ def _quantize_shape(node: Node) -> list[Shape]:
     return [x.shape]
 
 
-@family.op("QUANTIZE", shapes=_quantize_shape, versions=6, types=f"FLOAT32 {QUANTIZED} INT32")
+@family.op("QUANTIZE", shapes=_quantize_shape, versions=6, types=f"FLOAT32 FLOAT16 {QUANTIZED} INT32")
 def quantize(node: Node, x: Array) -> Array:
     source, output = node.inputs[0], node.outputs[0]
-    if source.type == "FLOAT32":
-        return quantization.quantize(x, output)
+    if x.dtype.kind == "f":
+        return quantization.quantize(x.astype(np.float32, copy=False), output)
     scale, zero = scale_and_zero(output)
-    return saturated(times(centered(x, source), scale_and_zero(source)[0] / scale) + zero, output)
+    return saturated(times(centered(x, source), scale_of(source) / scale) + zero, output)
 
 
 def _dequantize_shape(node: Node) -> list[Shape]:
     x = node.inputs[0]
-    require_type(output_of(node), "FLOAT32")
+    require_type(output_of(node), "FLOAT32 FLOAT16")
     if x.type not in _NARROW_FLOATS.split():
         scales_and_zeros(x)
     return [x.shape]
 
 
 @family.op(
-    "DEQUANTIZE", shapes=_dequantize_shape, versions=9, types=f"{QUANTIZED} INT4 UINT4 INT2 {_NARROW_FLOATS}"
+    "DEQUANTIZE", shapes=_dequantize_shape, versions=10, types=f"{QUANTIZED} INT4 UINT4 INT2 {_NARROW_FLOATS}"
 )
 def dequantize(node: Node, x: Array) -> Array:
-    return quantization.dequantize(x, node.inputs[0]) if x.dtype.kind in "iu" else x.astype(np.float32)
+    reals = quantization.dequantize(x, node.inputs[0]) if x.dtype.kind in "iu" else x
+    return reals.astype(node.outputs[0].dtype, copy=False)
 
 
 @family.op("DENSIFY", shapes=plain_map, types="FLOAT32 FLOAT16 INT8")
@@ -97,7 +98,7 @@ def _truncated(x: Array, output: Tensor) -> Array:
     return np.where(x < highest, np.maximum(x, lowest).astype(output.dtype), output.dtype.type(highest))
 
 
-@family.op("CAST", shapes=_cast_shape, versions=9, types=_CASTABLE)
+@family.op("CAST", shapes=_cast_shape, versions=10, types=_CASTABLE)
 def cast(node: Node, x: Array) -> Array:
     output = node.outputs[0]
     if output.type != "COMPLEX64":

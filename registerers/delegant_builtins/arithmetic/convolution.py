@@ -13,13 +13,13 @@ import numpy as np
 from delegant import Node, Shape
 from delegant.conventions.weights import operands
 from delegant.conventions.windows import Axis, window
+from delegant_builtins.arithmetic.half import FloatFamily
 from delegant_builtins.arithmetic.rules import output_of
 from delegant_builtins.arithmetic.values import Array
 from delegant_builtins.arithmetic.weighted import check_quantization, check_types, weighted_sum
 from delegant_builtins.checks import require, require_rank, require_same_type, require_type
-from delegant_builtins.family import Family
 
-family = Family()
+family = FloatFamily()
 
 _TYPES = "FLOAT32 UINT8 INT8 INT16"
 _WEIGHT_TYPES = {

@@ -41,8 +41,8 @@ def erfc(x: Array) -> Array:
 
 
 def apply_curve(node: Node, x: Array, curve: Curve) -> Array:
-    if x.dtype.kind not in "iu":
-        return curve(x.astype(np.float32, copy=False)).astype(x.dtype, copy=False)
+    if x.dtype == np.float32:
+        return curve(x)
     source, output = node.inputs[0], node.outputs[0]
     if x.dtype == np.int16:
         low, high = dequantize(np.array([-32768, 32767]), source)
@@ -50,5 +50,5 @@ def apply_curve(node: Node, x: Array, curve: Curve) -> Array:
         table = fixed_point.interpolation_table(curve, low, high, 65536 / (output_high - output_low))
         return fixed_point.interpolate(table, x).astype(np.int16)
     reals = curve(dequantize(np.arange(256, dtype=np.uint8).view(x.dtype), source))
-    steps = fixed_point.round_half_away(reals * (1 / scale_of(output)))
+    steps = fixed_point.round_half_away(reals * (1 / np.float32(scale_of(output))))
     return saturated(np.nan_to_num(steps) + scale_and_zero(output)[1], output)[x.view(np.uint8)]

@@ -7,13 +7,13 @@ import numpy as np
 from delegant import Node, Shape, Tensor
 from delegant.conventions.quantization import dequantize, quantize_rows, scales_and_zeros
 from delegant.conventions.weights import operands
+from delegant_builtins.arithmetic.half import FloatFamily
 from delegant_builtins.arithmetic.rules import broadcast_shape, output_of
 from delegant_builtins.arithmetic.values import Array, activated
 from delegant_builtins.arithmetic.weighted import check_quantization, check_types, weighted_sum
 from delegant_builtins.checks import require, require_rank, require_same_type, require_type
-from delegant_builtins.family import Family
 
-family = Family()
+family = FloatFamily()
 
 _DENSE_WEIGHTS = {
     "FLOAT32": "FLOAT32 INT8 UINT8 INT4 INT2",
@@ -37,6 +37,7 @@ def _dense_shape(node: Node) -> list[Shape]:
     x, weights = node.inputs[:2]
     require_rank(weights, 2)
     units, depth = weights.shape
+    require(not node.options["quant_spec"], "it has a quant_spec, which is not supported")
     check_types(node, _DENSE_WEIGHTS)
     output = node.outputs[0] if _is_shuffled(node) and node.outputs else output_of(node)
     require_type(output, "UINT8 INT16" if x.type == "UINT8" else x.type)
@@ -62,7 +63,7 @@ def _dense_shape(node: Node) -> list[Shape]:
 
 
 @family.op(
-    "FULLY_CONNECTED", shapes=_dense_shape, versions=14, inputs=range(2, 4), types=" ".join(_DENSE_WEIGHTS)
+    "FULLY_CONNECTED", shapes=_dense_shape, versions=17, inputs=range(2, 4), types=" ".join(_DENSE_WEIGHTS)
 )
 def fully_connected(node: Node, x: Array, weights: Array, bias: Array | None = None) -> Array:
     shape, (units, depth) = node.outputs[0].shape, weights.shape
@@ -98,7 +99,7 @@ def _matmul_shape(node: Node) -> list[Shape]:
     return [(*broadcast_shape(left.shape[:-2], right.shape[:-2]), rows, columns)]
 
 
-@family.op("BATCH_MATMUL", shapes=_matmul_shape, versions=4, inputs=2, types=" ".join(_MATMUL_WEIGHTS))
+@family.op("BATCH_MATMUL", shapes=_matmul_shape, versions=5, inputs=2, types=" ".join(_MATMUL_WEIGHTS))
 def batch_matmul(node: Node, left: Array, right: Array) -> Array:
     left = left.mT if node.options["adj_x"] else left
     right = right.mT if node.options["adj_y"] else right

@@ -7,8 +7,9 @@ import numpy as np
 from delegant import Node, Shape
 from delegant.conventions import fixed_point
 from delegant.conventions.fixed_point import Multiplier, high_multiply, rescale, shift_right_half_away
-from delegant.conventions.quantization import scale_and_zero, stored_range
+from delegant.conventions.quantization import stored_range
 from delegant.conventions.windows import Axis
+from delegant_builtins.arithmetic.half import FloatFamily
 from delegant_builtins.arithmetic.rules import (
     QUANTIZED,
     output_of,
@@ -19,9 +20,8 @@ from delegant_builtins.arithmetic.rules import (
 )
 from delegant_builtins.arithmetic.values import Array, centered, saturated, scale_of, stored, times
 from delegant_builtins.checks import require, require_rank, require_type
-from delegant_builtins.family import Family
 
-family = Family()
+family = FloatFamily()
 
 
 def _rows_shape(node: Node) -> list[Shape]:
@@ -56,7 +56,7 @@ def _exponentials(node: Node, gaps: Array, beta: float) -> tuple[Array, Array, A
     """For 8-bit distances below the row's maximum: those times beta in Q5, their exponentials in Q0, and
     each row's sum of these in Q12. A distance that Q5 cannot hold gets Q5's lowest value, and counts as 0.
     """
-    factor = fixed_point.quantize_multiplier(min(beta * scale_and_zero(node.inputs[0])[0] * 2**26, 2**31 - 1))
+    factor = fixed_point.quantize_multiplier(min(beta * scale_of(node.inputs[0]) * 2**26, 2**31 - 1))
     possible = -np.arange(256)
     fits = possible >= -((31 << 26) >> max(int(factor.shift), 0))
     scaled = np.where(fits, rescale(possible * fits, factor), -(2**31))
@@ -75,7 +75,7 @@ def _int16_tables() -> tuple[Array, Array]:
 
 def _softmax_int16(node: Node, gaps: Array) -> Array:
     exponential, inverse = _int16_tables()
-    factor = float(scale_of(node.inputs[0]) * np.float32(node.options["beta"])) / (10 / 65535)
+    factor = scale_of(node.inputs[0]) * node.options["beta"] / (10 / 65535)
     powers = fixed_point.interpolate(exponential, fixed_point.saturate(times(gaps, factor) + 32767, 16))
     sums = _row_sums(powers)
     length = fixed_point.bit_length(sums)
@@ -84,12 +84,12 @@ def _softmax_int16(node: Node, gaps: Array) -> Array:
     return fixed_point.shift_right_half_up(powers * scales, length - 1)
 
 
-@family.op("SOFTMAX", shapes=_softmax_shape, versions=4, types=f"FLOAT32 FLOAT16 {QUANTIZED}")
+@family.op("SOFTMAX", shapes=_softmax_shape, versions=4, types=f"FLOAT32 {QUANTIZED}")
 def softmax(node: Node, x: Array) -> Array:
     output, gaps = node.outputs[0], _below_row_maximum(x)
     if x.dtype.kind == "f":
-        powers = np.exp(gaps * np.float32(node.options["beta"]))
-        return (powers / _row_sums(powers)).astype(x.dtype, copy=False)
+        powers = np.exp(gaps * node.options["beta"])
+        return powers / _row_sums(powers)
     if x.dtype == np.int16:
         return saturated(_softmax_int16(node, gaps), output)
     _, powers, sums = _exponentials(node, gaps, node.options["beta"])

@@ -6,12 +6,12 @@ from delegant import Node, Shape
 from delegant.conventions.fixed_point import divide_half_away
 from delegant.conventions.quantization import stored_range
 from delegant.conventions.windows import Axis, window
+from delegant_builtins.arithmetic.half import FloatFamily
 from delegant_builtins.arithmetic.rules import QUANTIZED, output_of, require_scales_or_none
 from delegant_builtins.arithmetic.values import Array, activated
 from delegant_builtins.checks import require_rank, require_same_type
-from delegant_builtins.family import Family
 
-family = Family()
+family = FloatFamily()
 
 
 def _axes(node: Node) -> tuple[Axis, ...]:

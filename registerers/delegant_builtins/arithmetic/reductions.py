@@ -7,6 +7,7 @@ import numpy as np
 from delegant import Node, Shape
 from delegant.conventions import fixed_point
 from delegant.conventions.quantization import quantize, scale_and_zero, stored_range
+from delegant_builtins.arithmetic.half import FloatFamily
 from delegant_builtins.arithmetic.rules import (
     QUANTIZED,
     is_quantized,
@@ -15,11 +16,10 @@ from delegant_builtins.arithmetic.rules import (
     require_scales_or_none,
     require_symmetric_int16,
 )
-from delegant_builtins.arithmetic.values import Array, centered, stored
+from delegant_builtins.arithmetic.values import Array, centered, scale_of, stored
 from delegant_builtins.checks import checked_axis, require, require_same_type, require_type
-from delegant_builtins.family import Family
 
-family = Family()
+family = FloatFamily()
 
 _NUMBERS = f"FLOAT32 INT64 INT32 {QUANTIZED}"
 
@@ -57,7 +57,7 @@ def _terms(node: Node, x: Array, axes: Array) -> Array:
 
 def _quantized_total(node: Node, terms: Array, divisor: int) -> Array:
     x, output = node.inputs[0], node.outputs[0]
-    factor = fixed_point.quantize_multiplier(scale_and_zero(x)[0] / scale_and_zero(output)[0])
+    factor = fixed_point.quantize_multiplier(scale_of(x) / scale_of(output))
     sums = centered(terms, x).sum(axis=0)
     return stored(node, fixed_point.rescale(sums, fixed_point.divided_multiplier(factor, divisor)))
 
@@ -88,7 +88,7 @@ def reduce_prod(node: Node, x: Array, axes: Array) -> Array:
     if not len(terms):
         return quantize(np.ones(output.shape, np.float32), output)
     # Each factor takes an equal share of the rescaling, which keeps the running product in range.
-    share = scale_and_zero(source)[0] / scale_and_zero(output)[0] ** (1 / len(terms))
+    share = scale_of(source) / scale_of(output) ** (1 / len(terms))
     multiplier, (product, *factors) = fixed_point.quantize_multiplier(share), centered(terms, source)
     for factor in (*factors, 1):
         product = fixed_point.rescale_wide(fixed_point.widen(product) * factor, multiplier).astype(np.int32)

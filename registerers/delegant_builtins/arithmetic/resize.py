@@ -5,12 +5,12 @@ import numpy as np
 from delegant import Node, Shape
 from delegant.conventions.fixed_point import round_half_away
 from delegant.conventions.resize import bilinear_samples, nearest_samples
+from delegant_builtins.arithmetic.half import FloatFamily
 from delegant_builtins.arithmetic.rules import QUANTIZED, output_of
 from delegant_builtins.arithmetic.values import Array
 from delegant_builtins.checks import require, require_rank, require_same_type, require_type
-from delegant_builtins.family import Family
 
-family = Family()
+family = FloatFamily()
 
 
 def _resized_shape(node: Node) -> list[Shape]:
@@ -32,7 +32,11 @@ def _bilinear_shape(node: Node) -> list[Shape]:
 
 
 @family.op(
-    "RESIZE_NEAREST_NEIGHBOR", shapes=_resized_shape, versions=4, inputs=2, types=f"FLOAT32 {QUANTIZED}"
+    "RESIZE_NEAREST_NEIGHBOR",
+    shapes=_resized_shape,
+    versions=4,
+    inputs=2,
+    types=f"FLOAT32 {QUANTIZED} INT32 BOOL",
 )
 def resize_nearest_neighbor(node: Node, x: Array, size: Array) -> Array:
     return x[:, nearest_samples(node, 1)[:, None], nearest_samples(node, 2)]

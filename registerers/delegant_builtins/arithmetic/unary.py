@@ -7,6 +7,7 @@ from delegant.conventions import fixed_point
 from delegant.conventions.fixed_point import Multiplier, rescale
 from delegant.conventions.quantization import dequantize, stored_range
 from delegant_builtins.arithmetic.curves import apply_curve, precisely
+from delegant_builtins.arithmetic.half import FloatFamily
 from delegant_builtins.arithmetic.rules import (
     is_quantized,
     output_of,
@@ -17,11 +18,9 @@ from delegant_builtins.arithmetic.rules import (
 )
 from delegant_builtins.arithmetic.values import Array, centered, scale_of, stored, times
 from delegant_builtins.checks import require, require_type
-from delegant_builtins.family import Family
 
-family = Family()
+family = FloatFamily()
 
-_FLOATS = "FLOAT32 FLOAT16 BFLOAT16"
 _COMPLEX = "COMPLEX64 COMPLEX128"
 
 
@@ -30,13 +29,13 @@ def _declare(name: str, function: np.ufunc, types: str, versions: int = 1) -> No
     family.op(name, shapes=plain_map, versions=versions, types=types)(lambda node, x: function(x))
 
 
-_declare("CEIL", np.ceil, _FLOATS)
-_declare("COS", np.cos, _FLOATS, versions=2)
-_declare("FLOOR", np.floor, _FLOATS)
+_declare("CEIL", np.ceil, "FLOAT32")
+_declare("COS", np.cos, "FLOAT32", versions=2)
+_declare("FLOOR", np.floor, "FLOAT32")
 _declare("LOGICAL_NOT", np.logical_not, "BOOL")
-_declare("NEG", np.negative, f"{_FLOATS} INT64 INT32 INT16 INT8")
-_declare("ROUND", np.rint, _FLOATS)
-_declare("SIN", np.sin, _FLOATS, versions=2)
+_declare("NEG", np.negative, "FLOAT32 INT64 INT32 INT16 INT8")
+_declare("ROUND", np.rint, "FLOAT32")
+_declare("SIN", np.sin, "FLOAT32", versions=2)
 _declare("SQUARE", np.square, "FLOAT32")
 
 
@@ -99,7 +98,7 @@ def rsqrt(node: Node, x: Array) -> Array:
     if x.dtype == np.int16:
         return apply_curve(node, x, lambda x: np.where(x > 0, 1 / np.sqrt(x), 32767 * output_scale))
     extra_bits, root = 20, fixed_point.inverse_sqrt(steps)
-    factor = fixed_point.quantize_multiplier(1 / float(np.sqrt(scale_of(node.inputs[0])) * output_scale))
+    factor = fixed_point.quantize_multiplier(1 / (scale_of(node.inputs[0]) ** 0.5 * output_scale))
     fine = rescale(1, Multiplier(root.mantissa, root.shift + extra_bits))
     return stored(
         node, np.where(steps, rescale(fine, Multiplier(factor.mantissa, factor.shift - extra_bits)), 255)

@@ -18,9 +18,8 @@ from delegant_builtins.arithmetic.rules import is_quantized
 Array = Any  # An array, or the scalar that NumPy gives in place of one of rank 0.
 
 
-def scale_of(tensor: Tensor) -> np.float32:
-    """As float32, so that arithmetic on scales rounds where LiteRT's does."""
-    return np.float32(scale_and_zero(tensor)[0])
+def scale_of(tensor: Tensor) -> float:
+    return scale_and_zero(tensor)[0]
 
 
 def centered(values: Array, tensor: Tensor) -> Array:
