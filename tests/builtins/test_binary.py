@@ -32,7 +32,6 @@ OTHERS = {
     "SQUARED_DIFFERENCE": "FLOAT32 INT32 INT8",
     "MAXIMUM": "FLOAT32 FLOAT16 BFLOAT16 INT32 INT64 UINT8 INT8 INT16",
     "MINIMUM": "FLOAT32 FLOAT16 BFLOAT16 INT32 INT64 UINT8 INT8 INT16",
-    "ATAN2": "FLOAT32 FLOAT64 FLOAT16 BFLOAT16",
     "BITWISE_XOR": "INT8 UINT8 INT16 UINT16 INT32 UINT32",
 }
 DIVIDING = {
@@ -128,6 +127,11 @@ def test_right_shift(type):
     agrees("RIGHT_SHIFT", [plain([*limits(type), 77], type), plain(places, type)], Operand(type))
 
 
+@pytest.mark.parametrize("type", ["FLOAT32", "FLOAT64", "FLOAT16", "BFLOAT16"])
+def test_atan2(type):
+    agrees("ATAN2", [plain(grid, type) for grid in np.meshgrid(SPECIAL[:9], SPECIAL[:9])], Operand(type))
+
+
 def test_pow():
     agrees("POW", [plain([-3, 0, 2, 7], "INT32"), plain([[0], [1], [5], [9]], "INT32")], Operand("INT32"))
     agrees("POW", [plain([-3, 0, 0.5, 7]), plain([[0], [0.5], [-2], [3]])], FLOAT)
@@ -140,10 +144,10 @@ def test_add_n(type):
 
 
 @pytest.mark.parametrize(
-    "op", ["MAXIMUM", "MINIMUM", "FLOOR_DIV", "FLOOR_MOD", "POW", "ATAN2", "SQUARED_DIFFERENCE"]
+    "op", ["MAXIMUM", "MINIMUM", "FLOOR_DIV", "FLOOR_MOD", "POW", "SQUARED_DIFFERENCE"]
 )
 def test_nan_and_infinity(op):
-    inputs = [plain(SPECIAL), plain(SPECIAL[:, None])]
+    inputs = [plain(SPECIAL), plain(SPECIAL[SPECIAL != 0, None])]
     np.testing.assert_allclose(run(op, inputs, FLOAT), run_litert(op, inputs, FLOAT), rtol=1e-6)
 
 

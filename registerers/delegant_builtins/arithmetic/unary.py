@@ -35,6 +35,7 @@ _declare("FLOOR", np.floor, "FLOAT32")
 _declare("LOGICAL_NOT", np.logical_not, "BOOL")
 _declare("NEG", np.negative, "FLOAT32 INT64 INT32 INT16 INT8")
 _declare("ROUND", np.rint, "FLOAT32")
+_declare("SIGN", np.sign, "FLOAT32 FLOAT64 INT32", versions=2)
 _declare("SIN", np.sin, "FLOAT32", versions=2)
 _declare("SQUARE", np.square, "FLOAT32")
 
@@ -55,12 +56,6 @@ def absolute(node: Node, x: Array) -> Array:
     if not is_quantized(source):
         return np.abs(x)
     return stored(node, times(np.abs(centered(x, source)), scale_of(source) / scale_of(node.outputs[0])))
-
-
-@family.op("SIGN", shapes=plain_map, versions=2, types="FLOAT32 FLOAT64 INT32")
-def sign(node: Node, x: Array) -> Array:
-    """NaN gives 0."""
-    return np.subtract(x > 0, x < 0, dtype=x.dtype)
 
 
 @family.op("EXP", shapes=_symmetric_map, versions=2, types="FLOAT32 INT8 INT16")
