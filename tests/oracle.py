@@ -46,3 +46,18 @@ def assert_same(actual, expected, tolerance=1e-5):
 def assert_agrees(content, *inputs, tolerance=1e-5):
     """Our reference kernels give what LiteRT's do."""
     assert_same(invoke(ours(content), *inputs), invoke(theirs(content), *inputs), tolerance)
+
+
+def assert_identical(actual, expected):
+    """Equal all the way down, in types and in the order of keys too."""
+    assert type(actual) is type(expected)
+    if isinstance(expected, dict):
+        assert list(actual) == list(expected)
+        assert_identical(list(actual.values()), list(expected.values()))
+    elif isinstance(expected, list | tuple):
+        for mine, wanted in zip(actual, expected, strict=True):
+            assert_identical(mine, wanted)
+    elif isinstance(expected, np.ndarray):
+        np.testing.assert_array_equal(actual, expected, strict=True)
+    else:
+        assert actual == expected
