@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
-from oracle import assert_identical, assert_same, invoke, ours, theirs
 
 from delegant import read_model, write_model
+from oracle import assert_identical, assert_same, invoke, ours, theirs
 
 
 def pytest_generate_tests(metafunc):

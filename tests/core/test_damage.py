@@ -1,9 +1,9 @@
 import pytest
-from core_samples import SAMPLES, with_custom_options
-from fuzzing import damaged, exercise
 
+from core_samples import SAMPLES, with_custom_options
 from delegant import read_model
 from delegant.model.flexbuffer import decode_options
+from fuzzing import damaged, exercise
 
 
 @pytest.mark.parametrize("name", SAMPLES)

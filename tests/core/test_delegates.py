@@ -2,9 +2,8 @@
 
 import numpy as np
 import pytest
-from core_samples import SAMPLES, Evaluating, X, chain, is_balanced, load, loop, owners, with_custom_options
-from oracle import assert_identical, assert_same, invoke
 
+from core_samples import SAMPLES, Evaluating, X, chain, is_balanced, load, loop, owners, with_custom_options
 from delegant import (
     ACCEPT,
     Accept,
@@ -17,6 +16,7 @@ from delegant import (
     read_model,
     specialize,
 )
+from oracle import assert_identical, assert_same, invoke
 
 
 def test_placement_gives_each_reason():

@@ -5,8 +5,8 @@ import sys
 import zipfile
 
 import pytest
-from core_samples import run_script
 
+from core_samples import run_script
 from delegant import DELEGATES, REGISTERERS, entry_points
 from delegant.plugins.discovery import own_entry_points
 

@@ -9,15 +9,15 @@ import zipfile
 import numpy as np
 import pytest
 from ai_edge_litert import schema_py_generated as generated
-from core_samples import SAMPLES, X, chain, load, permutation, with_custom_options
-from oracle import invoke, theirs
 
+from core_samples import SAMPLES, X, chain, load, permutation, with_custom_options
 from delegant import BUILTIN_OPS, GraphBuilder, Interpreter, read_model, write_model
 from delegant.model import source
 from delegant.model.enums import ENUMS
 from delegant.model.flatbuffer import Decoder, encode
 from delegant.model.flexbuffer import decode_options
 from delegant.model.schema import OPTIONS_TABLES, fields
+from oracle import invoke, theirs
 
 
 @pytest.mark.parametrize("name", SAMPLES)

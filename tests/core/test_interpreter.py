@@ -6,11 +6,11 @@ import pickle
 import numpy as np
 import pytest
 from ai_edge_litert import interpreter as litert
-from core_samples import SAMPLES, X, chain, load, permutation, recurrent, string_gather, two_signatures
-from oracle import assert_identical, invoke, ours, theirs
 
 import delegant.interpreter
+from core_samples import SAMPLES, X, chain, load, permutation, recurrent, string_gather, two_signatures
 from delegant import GraphBuilder
+from oracle import assert_identical, invoke, ours, theirs
 
 
 @pytest.fixture(params=[delegant.interpreter, litert], ids=["delegant", "litert"])
@@ -248,6 +248,8 @@ def test_variables_and_their_reset(module):
     assert invoke(interpreter, x)[0].tolist() == [[1, 2]]
     interpreter.set_tensor(1, 10 * x)
     assert invoke(interpreter, x)[0].tolist() == [[11, 22]]
+    interpreter.resize_tensor_input(0, [3, 2])
+    assert invoke(interpreter, x)[0].tolist() == [[1, 2]]
     interpreter.resize_tensor_input(1, [3, 2])
     assert invoke(interpreter, x.repeat(3, 0))[0].tolist() == [[1, 2]] * 3
 
@@ -290,6 +292,14 @@ def test_an_input_that_was_not_resized_keeps_its_value():
     interpreter.set_tensor(1, np.float32([3, 4]))
     interpreter.invoke()
     assert interpreter.get_tensor(2).tolist() == [2, 3]
+
+
+@pytest.mark.parametrize("type", ["BFLOAT16", "FLOAT8_E5M2", "STRING"])
+def test_a_view_of_any_type_is_guarded(type):
+    x = (builder := GraphBuilder()).input((2,), type)
+    interpreter = allocated(delegant, builder.to_bytes(x))
+    view = interpreter.tensor(0)()[1:]
+    assert (view.dtype, interpreter._safe_to_run()) == (x.dtype, False)
 
 
 def test_a_constant_cannot_be_set():

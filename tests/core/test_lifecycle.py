@@ -8,10 +8,10 @@ import warnings
 import weakref
 
 import pytest
-from core_samples import SAMPLES, Evaluating, X, chain, is_balanced, load, loop, run_script
-from oracle import assert_identical, invoke
 
+from core_samples import SAMPLES, Evaluating, X, chain, is_balanced, load, loop, run_script
 from delegant import PluginError, counters, hookimpl, observing
+from oracle import assert_identical, invoke
 
 
 @pytest.fixture(autouse=True)
@@ -77,14 +77,18 @@ def test_exit_frees_kernels_and_then_their_delegate():
 @pytest.mark.parametrize("resolver", ["AUTO", "BUILTIN_REF"])
 @pytest.mark.parametrize("name", ["loop", "recurrent", "two_signatures"])
 def test_del_frees_the_interpreter_and_its_model_at_once(name, resolver):
-    before, interpreter = counters()["interpreter"], load(SAMPLES[name](), resolver=resolver)
+    # The trailing bytes make it a model that no other test shares.
+    before, interpreter = (
+        counters()["interpreter"],
+        load(SAMPLES[name]() + resolver.encode(), resolver=resolver),
+    )
     interpreter.allocate_tensors()
     interpreter.invoke()
     model, plan = weakref.ref(interpreter.model), weakref.ref(interpreter._main.plan)
     del interpreter
     assert counters()["interpreter"][:2] == (before.created + 1, before.destroyed + 1)
     assert plan() is None
-    assert model() is None or resolver == "AUTO"
+    assert model() is None
 
 
 def test_a_closed_delegate_is_refused():

@@ -2,11 +2,11 @@
 
 import numpy as np
 import pytest
-from core_samples import X, chain, load, owners
-from oracle import invoke
 
+from core_samples import X, chain, load, owners
 from delegant import GraphBuilder, Model, write_model
 from delegant.runtime import arena
+from oracle import invoke
 
 
 @pytest.mark.parametrize(

@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
-from core_samples import X, chain, load, loop, owners, scale_op, with_custom_options
-from oracle import assert_identical, invoke
 
+from core_samples import X, chain, load, loop, owners, scale_op, with_custom_options
 from delegant import GraphBuilder, PluginError, counters, registered_operators
+from oracle import assert_identical, invoke
 
 
 def test_a_registerer_runs_once_and_its_op_sees_its_options():

@@ -5,11 +5,11 @@ import random
 
 import numpy as np
 import pytest
-from core_samples import Evaluating, X, load, owners
-from oracle import assert_same, invoke
 
+from core_samples import Evaluating, X, load, owners
 from delegant import GraphBuilder, Lifetime, plan_memory
 from delegant.runtime.partitioner import Claim, partition
+from oracle import assert_same, invoke
 
 
 def random_graph(rng, size, ops=("ADD", "SUB", "MAXIMUM")):

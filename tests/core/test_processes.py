@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+
 from core_samples import SAMPLES, X, chain, load, run_script
 from oracle import assert_identical, invoke
 

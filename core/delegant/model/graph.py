@@ -50,6 +50,7 @@ class Quantization:
     axis: int = 0
     block_size: int = 0  # Above 0, each scale serves this many neighbours along the last axis.
     block_tensors: tuple[int, int] | None = None  # Where the file keeps blockwise scales and zero points.
+    block_shape: Shape = ()  # When given, a block's size along every axis.
 
     @classmethod
     def of(cls, scales: ArrayLike, zero_points: ArrayLike = 0, axis: int = 0) -> "Quantization":
@@ -110,9 +111,11 @@ class Tensor:
     @property
     def value(self) -> np.ndarray:
         """`data`, for a shape rule that cannot answer without it."""
-        if self.data is None:
+        if self.data is not None:
+            return self.data
+        if self.size or self.is_dynamic:
             raise DependsOnData(self.name)
-        return self.data
+        return np.empty(self.shape, self.dtype)
 
     def __repr__(self) -> str:
         return f"tensor {self.index} ({self.name!r}, {self.type} {list(self.shape)})"

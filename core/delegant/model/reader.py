@@ -121,13 +121,15 @@ class Reader:
         places = details["scales"], details["zero_points"]
         scales = _pick(tensors, places[0], "tensor").data
         zero_points = np.zeros((), int) if places[1] == -1 else _pick(tensors, places[1], "tensor").data
-        if scales is None or zero_points is None or details["block_size"] < 1:
+        block_shape = details["block_shape"] or ()
+        block_size = block_shape[-1] if block_shape else details["block_size"]
+        if scales is None or zero_points is None or min((block_size, *block_shape)) < 1:
             raise ValueError("a blockwise tensor needs constant scales and a positive block size")
         if scales.dtype.kind not in "fV" or zero_points.dtype.kind not in "iuf" or not scales.size:
             raise ValueError("a blockwise tensor's scales or zero points are not numbers of the right kind")
         self._decoder.spend(scales.size)
         zero_points = np.broadcast_to(frozen(zero_points, np.int64), scales.shape)
-        return Quantization(frozen(scales, np.float32), zero_points, 0, details["block_size"], places)
+        return Quantization(frozen(scales, np.float32), zero_points, 0, block_size, places, block_shape)
 
     def _node(self, subgraph: int, index: int, table: Table, tensors: list[Tensor]) -> Node:
         code = _pick(self._codes, table["opcode_index"], "operator code")

@@ -103,7 +103,12 @@ def _operator_code(op: str, is_custom: bool, version: int) -> Table:
 
 def _quantization(quantization: Quantization) -> Table:
     if places := quantization.block_tensors:
-        details = {"scales": places[0], "zero_points": places[1], "block_size": quantization.block_size}
+        details = {
+            "scales": places[0],
+            "zero_points": places[1],
+            "block_size": quantization.block_size,
+            "block_shape": quantization.block_shape or None,
+        }
         return {"details": ("BlockwiseQuantization", details)}
     return {
         "scale": quantization.scales,

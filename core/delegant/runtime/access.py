@@ -7,13 +7,16 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from numpy.lib.stride_tricks import as_strided
 
 from delegant.model.graph import Tensor, altered
 from delegant.model.types import PACKED_BITS, Shape, as_strings
 from delegant.runtime.limits import check_shape
 from delegant.runtime.plan import Plan
 from delegant.runtime.subgraph import Subgraph
+
+
+class _Fence(np.ndarray):
+    """NumPy skips past a view's base to that base's own, but not past one whose base is of another type."""
 
 
 class Access:
@@ -93,7 +96,8 @@ class Access:
         if self.plan:
             return self.plan
         plan = self.subgraph.in_use = self.subgraph.allocated(self.input_shapes)
-        if (previous := self._previous) and previous is not plan:
+        if previous := self._previous:
+            self.subgraph.reset_variables()  # As LiteRT does. Resources and operators keep their state.
             for index in self._input_indices:  # An input that was not resized keeps its value.
                 if (old := previous.arena.values[index]).shape == (new := plan.arena.values[index]).shape:
                     new[...] = old
@@ -157,8 +161,7 @@ class Access:
         if scalar := _scalar(array):
             return scalar()
         if self._anchored.get(key := index if is_lasting else ~index) is not array:
-            # NumPy makes a view's base the array that owns the memory, or the first whose base is no array.
-            self.anchors[key], self._anchored[key] = as_strided(array), array
+            self.anchors[key], self._anchored[key] = array.view(_Fence).view().view(np.ndarray), array
         return self.anchors[key].view()
 
     def has_views(self) -> bool:

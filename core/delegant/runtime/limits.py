@@ -34,21 +34,21 @@ def check_shape(shape: Sequence[int], dtype: np.dtype) -> Shape:
 def check_nesting(model: Model) -> None:
     """Refuses subgraphs that call a missing one, call themselves, or nest too deeply."""
     depths: dict[int, int] = {}
-
-    def depth(index: int, callers: tuple[int, ...]) -> int:
-        if index in callers:
-            raise ValueError(f"Subgraph {index} calls itself, and recursion is not supported.")
-        if index not in depths and len(callers) <= MAX_NESTING:
-            below = 0
-            for node in model.subgraphs[index].nodes:
-                for body in node.bodies:
-                    if not 0 <= body < len(model.subgraphs):
-                        raise ValueError(f"The model lacks subgraph {body}, which {node} calls.")
-                    below = max(below, 1 + depth(body, (*callers, index)))
-            depths[index] = below
-        if len(callers) + depths.get(index, 0) > MAX_NESTING:
-            raise ValueError(f"Subgraph {index} is nested past the limit of {MAX_NESTING} levels.")
-        return depths[index]
-
     for graph in model.subgraphs:
-        depth(graph.index, ())
+        _depth(model, graph.index, (), depths)
+
+
+def _depth(model: Model, index: int, callers: tuple[int, ...], depths: dict[int, int]) -> int:
+    if index in callers:
+        raise ValueError(f"Subgraph {index} calls itself, and recursion is not supported.")
+    if index not in depths and len(callers) <= MAX_NESTING:
+        below = 0
+        for node in model.subgraphs[index].nodes:
+            for body in node.bodies:
+                if not 0 <= body < len(model.subgraphs):
+                    raise ValueError(f"The model lacks subgraph {body}, which {node} calls.")
+                below = max(below, 1 + _depth(model, body, (*callers, index), depths))
+        depths[index] = below
+    if len(callers) + depths.get(index, 0) > MAX_NESTING:
+        raise ValueError(f"Subgraph {index} is nested past the limit of {MAX_NESTING} levels.")
+    return depths[index]

@@ -143,7 +143,7 @@ class Session:
 
     def reset_variables(self) -> None:
         for subgraph in self.subgraphs:
-            subgraph.reset_variables()
+            subgraph.reset()
         self.operators.reset()
 
     def close(self) -> None:

@@ -106,6 +106,9 @@ class Subgraph:
     def reset_variables(self) -> None:
         for index, array in self._variables.items():
             array[...] = self._initial_value(index)
+
+    def reset(self) -> None:
+        self.reset_variables()
         for plan in self._plans.values():
             plan.reset()
 
