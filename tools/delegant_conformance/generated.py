@@ -6,8 +6,7 @@ from functools import cache
 
 import numpy as np
 
-import delegant_builtins
-from delegant import Operator, Registry, Tensor
+from delegant import Operator, Tensor, registered_operators
 from delegant_conformance.case import Case
 from delegant_conformance.recipes import RECIPES
 from delegant_conformance.recipes.networks import NETWORK
@@ -19,9 +18,7 @@ _NOT_INPUTS = ("INT4", "UINT4", "INT2", "RESOURCE", "VARIANT")
 
 @cache
 def reference_operators() -> dict[str, Operator]:
-    registry = Registry("builtin")
-    delegant_builtins.delegant_register_ops(registry)
-    return {operator.name: operator for operator in registry.operators}
+    return {operator.name: operator for operator in registered_operators()}
 
 
 def seeded(seed: int, name: str) -> np.random.Generator:

@@ -29,8 +29,14 @@ def feed(interpreter: Interpreter, inputs: Arrays) -> None:
         interpreter.set_tensor(detail["index"], value)
 
 
+def read(interpreter: Interpreter, index: int) -> np.ndarray:
+    """A tensor's value as an array, even where it is a scalar."""
+    value = interpreter.get_tensor(index)
+    return np.asarray(value, object if isinstance(value, bytes) else None)
+
+
 def results(interpreter: Interpreter) -> list[np.ndarray]:
-    return [interpreter.get_tensor(detail["index"]) for detail in interpreter.get_output_details()]
+    return [read(interpreter, detail["index"]) for detail in interpreter.get_output_details()]
 
 
 def invoke(interpreter: Interpreter, inputs: Arrays) -> list[np.ndarray]:
@@ -55,12 +61,12 @@ def node_differences(
     graph = model.subgraphs[0]
     nodes = [graph.nodes[row.index] for row in preserving.placement() if row.owner in owners]
     written = [tensor for node in nodes for tensor in node.outputs if _is_plain(tensor)]
-    observed = {tensor.index: preserving.get_tensor(tensor.index) for tensor in written}
+    observed = {tensor.index: read(preserving, tensor.index) for tensor in written}
     with reference(write_model(_cut(model, written, observed))) as interpreter:
         expected = dict(zip(observed, invoke(interpreter, [*inputs, *observed.values()]), strict=True))
     for node in nodes:
-        read = (t.index for t in node.present_inputs if t.type == "FLOAT32" and t.data is None)
-        input_peak = peak(*map(preserving.get_tensor, read))
+        floats = (t.index for t in node.present_inputs if t.type == "FLOAT32" and t.data is None)
+        input_peak = peak(*(read(preserving, index) for index in floats))
         for tensor in filter(_is_plain, node.outputs):
             allowed = allowance(tensor, expected[tensor.index], [node], input_peak, tolerance)
             yield NodeDifference(

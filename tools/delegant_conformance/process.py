@@ -33,6 +33,7 @@ class Worker:
             )
             loaded = self._exchange(sys.path, self._settings, Request("load"))
             if loaded.problem or loaded.misuse:
+                self.stop()
                 return loaded
         return self._exchange(request)
 
@@ -50,7 +51,7 @@ class Worker:
             status = process.wait()
             self._log.seek(start)
             answer = self._post_mortem(status, self._log.read().decode(errors="replace"))
-        if answer.ending or answer.misuse or (answer.problem and answer.check != "numbers"):
+        if answer.ending or answer.misuse or answer.check in ("inputs", "bounds"):
             self.stop()
         return answer._replace(phase=phase)
 

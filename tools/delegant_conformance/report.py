@@ -64,7 +64,9 @@ class Report:
             if check.status == "skipped":
                 ElementTree.SubElement(case, "skipped", message="no case was fit for it")
             elif check.failures:
-                failure = ElementTree.SubElement(case, "failure", message=_xml_text(check.failures[0].message))
+                failure = ElementTree.SubElement(
+                    case, "failure", message=_xml_text(check.failures[0].message)
+                )
                 failure.text = _xml_text("\n".join(map(str, check.failures)))
         ElementTree.indent(root)
         return ElementTree.tostring(root, "unicode", xml_declaration=False) + "\n"

@@ -22,7 +22,13 @@ Progress = Callable[[str, int, int], object]
 DEFAULT_MAX_FAILURES = 20
 _MAX_HANGS = 2  # Each costs a whole timeout.
 _RESULT_CHECKS = ("claims", "compiles", "shapes", "numbers", "inputs", "bounds", "fresh")
-_CHECK_OF_PHASE = {"load": "loads", "start": "loads", "claim": "claims", "compile": "compiles", "close": "teardown"}
+_CHECK_OF_PHASE = {
+    "load": "loads",
+    "start": "loads",
+    "claim": "claims",
+    "compile": "compiles",
+    "close": "teardown",
+}
 # For each of `cases`, how many ops a check is tried on. Resizing and mixing are tried on all of them.
 _SAMPLED_OPS = {"sharing": 4, "threads": 2, "fork": 1, "teardown": 1, "counters": 4, "memory": 1}
 
@@ -62,8 +68,15 @@ def _spread(items: Sequence[str], count: int) -> list[str]:
 
 
 class _Run:
-    def __init__(self, settings: Settings, save_to: FilePath | None, max_failures: int, progress: Progress) -> None:
-        self.settings, self._save_to, self._max_failures, self._progress = settings, save_to, max_failures, progress
+    def __init__(
+        self, settings: Settings, save_to: FilePath | None, max_failures: int, progress: Progress
+    ) -> None:
+        self.settings, self._save_to, self._max_failures, self._progress = (
+            settings,
+            save_to,
+            max_failures,
+            progress,
+        )
         self._failures: list[Failure] = []
         self._tried: list[str] = []  # A check's name, once for each case that it was tried on.
         self._taken: dict[str, list[str]] = {}  # The ops claimed in each case that passed.
@@ -92,7 +105,9 @@ class _Run:
     def _test(self, workers: list[Worker], inventory: Inventory) -> None:
         # Once a case has failed, the rest of that op and form would most likely tell the same.
         alike = groupby(inventory.cases, lambda case: case.rpartition("/")[0])
-        self._stage("Offering cases", workers, [[Request("offer", case) for case in group] for _, group in alike])
+        self._stage(
+            "Offering cases", workers, [[Request("offer", case) for case in group] for _, group in alike]
+        )
         if inventory.ops_without_cases:
             problem = f"There is no example for {', '.join(inventory.ops_without_cases)}."
         elif not self._taken and not self._failures:
@@ -130,7 +145,11 @@ class _Run:
             worker = idle.get()
             try:
                 for request in group:
-                    if self._is_stopped or _family(request.case) in self._fatal or not self._try(worker, request):
+                    if (
+                        self._is_stopped
+                        or _family(request.case) in self._fatal
+                        or not self._try(worker, request)
+                    ):
                         break
             finally:
                 idle.put(worker)
@@ -169,7 +188,9 @@ class _Run:
         else:
             check = answer.check or _CHECK_OF_PHASE.get(answer.phase, "numbers")
         only = [request.case] if request.case else self.settings.only
-        command = replace(self.settings, only=only, checks=[request.action if request.action in CHECKS else check])
+        command = replace(
+            self.settings, only=only, checks=[request.action if request.action in CHECKS else check]
+        )
         folder = None
         if self._save_to is not None and request.case:
             folder = Path(self._save_to, re.sub(r"[^\w.]+", "-", f"{check}-{request.case}"))
@@ -177,13 +198,23 @@ class _Run:
                 answer, folder = answer._replace(log=f"{answer.log}Could not save it: {problem}"), None
         phase = answer.phase if answer.ending or not answer.check else ""
         self._failures.append(
-            Failure(check, request.case, phase, answer.problem, command.command(), folder and str(folder), answer.log)
+            Failure(
+                check,
+                request.case,
+                phase,
+                answer.problem,
+                command.command(),
+                folder and str(folder),
+                answer.log,
+            )
         )
 
     def _report(self, inventory: Inventory, seconds: float) -> Report:
         tried, checks = Counter(self._tried), []
         for name, meaning in CHECKS.items():
-            failures = sorted((f for f in self._failures if f.check == name), key=lambda failure: failure.case)
+            failures = sorted(
+                (f for f in self._failures if f.check == name), key=lambda failure: failure.case
+            )
             status = "failed" if failures else "passed" if tried[name] else "skipped"
             checks.append(Check(name, meaning, status, tried[name], failures))
         ops: dict[str, set[str]] = defaultdict(set)

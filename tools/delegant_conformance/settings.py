@@ -1,5 +1,6 @@
 """What to test, and how hard."""
 
+import json
 import os
 import shlex
 from collections.abc import Mapping, Sequence
@@ -31,7 +32,13 @@ KINDS = ("delegate", "ops")
 DEFAULT_CASES, DEFAULT_TIMEOUT = 3, 60.0
 
 FilePath = str | os.PathLike[str]
-_FLAGS = {"models": "--model", "checks": "--check", "options": "--option", "registerers": "--registerer"}
+_FLAGS = {
+    "models": "--model",
+    "checks": "--check",
+    "options": "--option",
+    "ops": "--op",
+    "registerers": "--registerer",
+}
 
 
 @dataclass(frozen=True)
@@ -43,6 +50,7 @@ class Settings:
     kind: str | None = None
     create_symbol: str | None = None
     destroy_symbol: str | None = None
+    ops: Mapping[str, str] = field(default_factory=dict)
     registerers: Sequence[str] = ()
     models: Sequence[FilePath] = ()
     examples: FilePath | None = None
@@ -62,7 +70,9 @@ class Settings:
         if self.kind not in (None, *KINDS):
             raise ValueError(f"`kind` is {' or '.join(map(repr, KINDS))}, not {self.kind!r}.")
         if self.cases < 1 or self.seed < 0 or not (self.timeout > 0 and self.tolerance >= 0):
-            raise ValueError("`cases` and `timeout` must be positive, and `seed` and `tolerance` not negative.")
+            raise ValueError(
+                "`cases` and `timeout` must be positive, and `seed` and `tolerance` not negative."
+            )
 
     def selects(self, case: str) -> bool:
         return not self.only or any(
@@ -77,7 +87,10 @@ class Settings:
             if (value := getattr(self, name)) == getattr(defaults, name):
                 continue
             if isinstance(value, Mapping):
-                value = [f"{key}={item}" for key, item in value.items()]
+                value = [
+                    f"{key}={v if isinstance(v, str) else json.dumps(v, default=str)}"
+                    for key, v in value.items()
+                ]
             for item in value if isinstance(value, list | tuple) else [value]:
                 words += [_FLAGS.get(name, "--" + name.replace("_", "-")), str(item)]
         return shlex.join(words)

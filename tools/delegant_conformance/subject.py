@@ -4,29 +4,35 @@ import os
 import pkgutil
 import runpy
 from collections.abc import Sequence
-from importlib import metadata
 from pathlib import Path
 from typing import Any
 
+import delegant
 from delegant import (
+    DELEGATES,
+    REGISTERERS,
     Delegate,
+    EntryPoint,
     Interpreter,
     InterpreterWithCustomOps,
     Limits,
     OpResolverType,
-    Registry,
+    entry_points,
     load_delegate,
+    registered_operators,
 )
 from delegant_conformance.case import Case, Example
 from delegant_conformance.settings import Settings
+
+EXAMPLES = "delegant.examples"
 
 
 class Misuse(ValueError):
     """The kit was asked for something that it cannot test. That is no verdict on the plugin."""
 
 
-def _entry_point(group: str, name: str) -> metadata.EntryPoint | None:
-    return next(iter(metadata.entry_points(group=f"delegant.{group}", name=name)), None)
+def _entry_point(group: str, name: str) -> EntryPoint | None:
+    return next((point for point in entry_points(group) if point.name == name), None)
 
 
 def _resolve(reference: str) -> Any:
@@ -64,20 +70,29 @@ class Subject:
             delegate.close()
 
     def _find(self, text: str) -> Any:
-        kind, source = self._settings.kind, text.rpartition(":")[0]
-        if kind != "ops" and (_entry_point("delegates", text) or os.path.isfile(text)):
-            if text.endswith(".py"):
-                raise Misuse(f"Name the class or the function in the file, as in {text}:Name.")
-            self.kind = "delegate"
-            return text if _entry_point("delegates", text) else os.path.abspath(text)
-        in_library = os.path.isfile(source) and not source.endswith(".py")
-        if kind != "delegate" and (_entry_point("registerers", text) or in_library):
-            self.kind = "ops"
+        """Sets `kind`, and gives what `load_delegate` or `custom_op_registerers` takes, or a class."""
+        kind, is_file = self._settings.kind, os.path.isfile(text)
+        if is_file and text.endswith(".py"):
+            raise Misuse(f"Name the class or the function in the file, as in {text}:Name.")
+        self.kind = "delegate"
+        if kind != "ops" and _entry_point(DELEGATES, text):
             return text
-        if not source:
-            groups = ("delegant.delegates", "delegant.registerers")
-            names = sorted(point.name for group in groups for point in metadata.entry_points(group=group))
-            raise Misuse(f"{text!r} is neither a file nor an installed plugin. Installed: {', '.join(names)}.")
+        if kind != "ops" and is_file and not self._settings.ops:
+            return os.path.abspath(text)
+        self.kind, library = "ops", text.rpartition(".")[0]
+        if kind != "delegate" and _entry_point(REGISTERERS, text):
+            return text
+        if is_file and self._settings.ops:
+            return delegant.load_ops(os.path.abspath(text), self._settings.ops)
+        if is_file:
+            raise Misuse(f"Name the library's ops with --op, or its registerer as {text}.Symbol.")
+        if ":" not in text and os.path.isfile(library):
+            return os.path.abspath(text)
+        if ":" not in text:
+            names = sorted(point.name for group in (DELEGATES, REGISTERERS) for point in entry_points(group))
+            raise Misuse(
+                f"{text!r} is neither a file nor an installed plugin. Installed: {', '.join(names)}."
+            )
         if not callable(target := _resolve(text)):
             raise Misuse(f"{text} is neither a Delegate class nor a function that registers ops.")
         self.kind = "delegate" if isinstance(target, type) and issubclass(target, Delegate) else "ops"
@@ -89,12 +104,17 @@ class Subject:
             return []
         if not isinstance(self._target, str):
             return [self._target(dict(self._settings.options))]
-        symbols = {key: name for key in ("create_symbol", "destroy_symbol") if (name := getattr(self._settings, key))}
+        symbols = {
+            key: name for key in ("create_symbol", "destroy_symbol") if (name := getattr(self._settings, key))
+        }
         return [load_delegate(self._target, self._settings.options, **symbols)]
 
     def open(self, case: Case, delegates: Sequence[Delegate] | None = None, **settings: Any) -> Interpreter:
         return InterpreterWithCustomOps(
-            custom_op_registerers=[*self._settings.registerers, *([self._target] if self.kind == "ops" else [])],
+            custom_op_registerers=[
+                *self._settings.registerers,
+                *([self._target] if self.kind == "ops" else []),
+            ],
             model_content=case.content,
             experimental_delegates=self.delegates() if delegates is None else delegates,
             experimental_op_resolver_type=OpResolverType.BUILTIN_REF,
@@ -110,12 +130,7 @@ class Subject:
         )
 
     def registered_ops(self) -> list[str]:
-        registry = Registry(self.name)
-        if point := _entry_point("registerers", self.name) if isinstance(self._target, str) else None:
-            point.load().delegant_register_ops(registry=registry)
-        elif callable(self._target):
-            self._target(registry)
-        return [operator.name for operator in registry.operators]
+        return [op.name for op in registered_operators([self._target]) if op.owner == self.name]
 
     def examples(self) -> list[Example]:
         """Those that the settings name, or else those that the plugin's package declares."""
@@ -123,7 +138,7 @@ class Subject:
             source = os.fspath(self._settings.examples)
             found = _resolve(source if ":" in Path(source).name else f"{source}:EXAMPLES")
         else:
-            point = _entry_point("examples", os.fspath(self._settings.plugin))
+            point = _entry_point(EXAMPLES, os.fspath(self._settings.plugin))
             found = point.load() if point else []
         if not isinstance(found, list | tuple) or not all(isinstance(each, Example) for each in found):
             raise Misuse("The examples must be a list of delegant_conformance.Example.")

@@ -40,7 +40,9 @@ class Trial:
         self.enter("close")
         interpreter.close()
 
-    def open(self, case: Case, delegates: Sequence[Delegate] | None = None, **settings: object) -> Interpreter:
+    def open(
+        self, case: Case, delegates: Sequence[Delegate] | None = None, **settings: object
+    ) -> Interpreter:
         self.enter("claim")
         return self.subject.open(case, delegates, **settings)
 
@@ -64,7 +66,9 @@ class Trial:
     ) -> str:
         """Describes the first output that is too far from what is expected. Empty if none is."""
         for place, tensor in enumerate(case.graph.outputs):
-            allowed = allowance(tensor, expected[place], case.graph.nodes, peak(*inputs), self.settings.tolerance)
+            allowed = allowance(
+                tensor, expected[place], case.graph.nodes, peak(*inputs), self.settings.tolerance
+            )
             difference = compare(actual[place], expected[place], allowed + (slack[place] if slack else 0))
             if not difference.ok:
                 return f"output {place}: {difference.detail}"

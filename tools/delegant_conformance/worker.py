@@ -1,4 +1,4 @@
-"""A process in which the plugin runs. It reads requests from standard input and answers on standard output."""
+"""The process in which the plugin runs. Requests come on standard input, and answers go to its output."""
 
 import faulthandler
 import os

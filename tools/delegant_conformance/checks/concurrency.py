@@ -54,7 +54,9 @@ def sharing(trial: Trial, case: Case) -> None:
             interpreter.allocate_tensors()
         for place, interpreter in enumerate(interpreters):
             inputs = rounds[place][number]
-            trial.require_same(cases[place], inputs, trial.invoke(interpreter, inputs), alone[place][number], when)
+            trial.require_same(
+                cases[place], inputs, trial.invoke(interpreter, inputs), alone[place][number], when
+            )
         trial.close(interpreters.pop())
     trial.close(interpreters.pop())
 
@@ -108,8 +110,12 @@ def fork(trial: Trial, case: Case) -> None:
     if status := os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]):
         problem = "it hung" if status == -signal.SIGALRM else f"it ended with status {status}"
     if problem:
-        raise Fault(f"In a forked child, {problem}. It must work there, or raise an error that mentions fork.")
-    trial.require_same(case, second, trial.invoke(interpreter, second), expected, "After a forked child has run")
+        raise Fault(
+            f"In a forked child, {problem}. It must work there, or raise an error that mentions fork."
+        )
+    trial.require_same(
+        case, second, trial.invoke(interpreter, second), expected, "After a forked child has run"
+    )
     trial.close(interpreter)
 
 

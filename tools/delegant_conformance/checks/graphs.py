@@ -8,7 +8,6 @@ from delegant import GraphBuilder, Node, PluginError, Tensor
 from delegant_conformance.case import Case
 from delegant_conformance.checks.results import examine
 from delegant_conformance.generated import seeded
-from delegant_conformance.nodewise import feed
 from delegant_conformance.trial import NotApplicable, Trial
 
 _LEAVE_THEIR_DOMAIN = ("LOG", "POW", "EXP", "RIGHT_SHIFT")
@@ -51,10 +50,7 @@ def among_others(trial: Trial, case: Case) -> Case:
         raise NotApplicable
     if case.expected is not None:
         return _woven(case, node, [array.shape for array in case.expected])
-    with trial.subject.reference(case.content) as reference:
-        feed(reference, case.rounds[0])
-        reference.invoke()
-        return _woven(case, node, [reference.get_tensor(tensor.index).shape for tensor in node.outputs])
+    return _woven(case, node, [array.shape for array in trial.on_reference(case)[0]])
 
 
 def _woven(case: Case, node: Node, shapes: list[tuple[int, ...]]) -> Case:
@@ -67,7 +63,9 @@ def _woven(case: Case, node: Node, shapes: list[tuple[int, ...]]) -> Case:
 
     def copy(tensor: Tensor, shape: tuple[int, ...] | None = None) -> Tensor:
         fields = {"data": tensor.data, "is_variable": tensor.is_variable, "sparsity": tensor.sparsity}
-        return builder.tensor(tensor.shape if shape is None else shape, tensor.type, tensor.quantization, **fields)
+        return builder.tensor(
+            tensor.shape if shape is None else shape, tensor.type, tensor.quantization, **fields
+        )
 
     def apply(inputs: list[Tensor]) -> list[Tensor]:
         fed = dict(zip(case.graph.inputs, inputs, strict=True))

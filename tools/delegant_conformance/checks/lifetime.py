@@ -6,7 +6,18 @@ from typing import Self
 
 import numpy as np
 
-from delegant import ACCEPT, Decline, Delegate, Node, Partition, PluginError, Tensor, Verdict, counters, write_model
+from delegant import (
+    ACCEPT,
+    Decline,
+    Delegate,
+    Node,
+    Partition,
+    PluginError,
+    Tensor,
+    Verdict,
+    counters,
+    write_model,
+)
 from delegant_conformance.case import Case
 from delegant_conformance.nodewise import invoke
 from delegant_conformance.trial import Fault, Trial
@@ -57,7 +68,9 @@ def _sabotaged(case: Case) -> Case:
     graph = replace(
         graph, tensors=(*graph.tensors, output), nodes=(*graph.nodes, node), outputs=(*graph.outputs, output)
     )
-    return replace(case, content=write_model(replace(case.model, subgraphs=(graph, *case.model.subgraphs[1:]))))
+    return replace(
+        case, content=write_model(replace(case.model, subgraphs=(graph, *case.model.subgraphs[1:])))
+    )
 
 
 def teardown(trial: Trial, case: Case) -> None:

@@ -22,7 +22,10 @@ class _HeapInfo(ctypes.Structure):
 
 def _gauges() -> dict[str, int]:
     gc.collect()
-    found = {"bytes of Python objects": tracemalloc.get_traced_memory()[0], "threads": threading.active_count()}
+    found = {
+        "bytes of Python objects": tracemalloc.get_traced_memory()[0],
+        "threads": threading.active_count(),
+    }
     if (status := Path("/proc/self/statm")).exists():
         found["resident bytes"] = int(status.read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
         found["threads"] = len(os.listdir("/proc/self/task"))
@@ -43,7 +46,9 @@ def _require_level(step: Callable[[], object], count: int, what: str) -> None:
         for _ in range(count):
             step()
         after = _gauges()
-        growing = {name: gain for name in growing if (gain := after[name] - before[name]) > _NOISE.get(name, 0)}
+        growing = {
+            name: gain for name in growing if (gain := after[name] - before[name]) > _NOISE.get(name, 0)
+        }
         if not growing:
             return
         before = after

@@ -7,10 +7,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from delegant import Delegate, Interpreter, PluginError, counters
+from delegant import Delegate, Interpreter, PluginError
 from delegant_conformance.case import Arrays, Case
 from delegant_conformance.comparison import compare
-from delegant_conformance.nodewise import feed, node_differences, results
+from delegant_conformance.nodewise import feed, node_differences, read, results
 from delegant_conformance.trial import Fault, NotApplicable, Trial
 
 _CANARY = bytes(range(0xA0, 0xE0))  # As long as the gap that follows each tensor.
@@ -18,18 +18,14 @@ _CANARY = bytes(range(0xA0, 0xE0))  # As long as the gap that follows each tenso
 
 def claimed_ops(trial: Trial, case: Case, delegates: Sequence[Delegate]) -> list[str]:
     """The ops of the nodes that the plugin takes."""
-    name, before = trial.subject.name, counters()[trial.subject.name].kernels_created
     try:
         interpreter = trial.open(case, delegates)
     except (ValueError, RuntimeError):
         if case.expected is None:
             trial.on_reference(case)
         raise
-    ops = [row.op for row in interpreter.placement() if row.owner == name]
-    if not ops and len(case.model.subgraphs) > 1:  # `placement` tells of the main subgraph alone.
-        trial.on_reference(case)
-        trial.invoke(interpreter, case.rounds[0])
-        ops = [f"a body of {case.family}"] if counters()[name].kernels_created > before else []
+    rows = (row for graph in case.model.subgraphs for row in interpreter.placement(graph.index))
+    ops = [row.op for row in rows if row.owner == trial.subject.name]
     trial.close(interpreter)
     return ops
 
@@ -44,14 +40,19 @@ def examine(trial: Trial, case: Case) -> None:
     if case.is_network:
         # Each node is within its allowance, so the run that showed that is the standard for the whole.
         kept = _run_node_by_node(trial, case)
-        slack = [[2 * compare(*pair).error for pair in zip(*both, strict=True)] for both in zip(kept, expected, strict=True)]
+        slack = [
+            [2 * compare(*pair).error for pair in zip(*both, strict=True)]
+            for both in zip(kept, expected, strict=True)
+        ]
         expected = kept
     for number, inputs in enumerate(case.rounds):
         if problem := trial.mismatch(case, inputs, actual[number], expected[number], slack[number]):
             if case.is_network:
                 raise Fault(f"It differs from a run that keeps every tensor, in {problem}", "mixed")
             if number and _is_right_alone(trial, case, inputs):
-                raise Fault(f"Invoke {number + 1} is wrong, though right as a first invoke; {problem}", "fresh")
+                raise Fault(
+                    f"Invoke {number + 1} is wrong, though right as a first invoke; {problem}", "fresh"
+                )
             raise Fault(f"Invoke {number + 1} is wrong in {problem}", "numbers")
 
 
@@ -75,7 +76,7 @@ def _is_right_alone(trial: Trial, case: Case, inputs: Arrays) -> bool:
 
 
 def _run_watched(trial: Trial, case: Case) -> list[list[np.ndarray]]:
-    checksum, interpreter, outputs = zlib.crc32(case.content), trial.open(case), []
+    checksum, interpreter, outputs = _checksums(case), trial.open(case), []
     for inputs in case.rounds:
         trial.enter("compile")
         feed(interpreter, inputs)
@@ -92,30 +93,28 @@ def _run_watched(trial: Trial, case: Case) -> list[list[np.ndarray]]:
         if any(ctypes.string_at(address, len(_CANARY)) != _CANARY for address in canaries):
             raise Fault("It wrote past the end of an output.", "bounds")
         for place, (tensor, given) in enumerate(zip(case.graph.inputs, inputs, strict=True)):
-            if not (difference := compare(interpreter.get_tensor(tensor.index), given)).ok:
+            if not (difference := compare(read(interpreter, tensor.index), given)).ok:
                 raise Fault(f"It changed input {place}: {difference.detail}", "inputs")
         outputs.append(results(interpreter))
     trial.close(interpreter)
-    if zlib.crc32(case.content) != checksum:
+    if _checksums(case) != checksum:
         raise Fault("It changed one of the model's constants.", "inputs")
     return outputs
+
+
+def _checksums(case: Case) -> list[int]:
+    constants = (t.data for graph in case.model.subgraphs for t in graph.tensors if t.data is not None)
+    return [zlib.crc32(data.tobytes()) for data in constants]
 
 
 def _plant_canaries(interpreter: Interpreter) -> list[int]:
     """Fills the gap after each output that lies in the arena, and gives the gaps' addresses."""
     addresses = []
-    for detail in interpreter.get_output_details():
-        try:
-            view = interpreter.tensor(detail["index"])()
-        except ValueError:
-            continue  # It has no memory until it is computed.
-        owner = view
-        while isinstance(owner.base, np.ndarray):
-            owner = owner.base
-        end = view.ctypes.data + view.nbytes
-        if view.size and view.flags.writeable and end + len(_CANARY) <= owner.ctypes.data + owner.nbytes:
-            ctypes.memmove(end, _CANARY, len(_CANARY))
-            addresses.append(end)
+    for tensor in interpreter.graph().outputs:
+        in_arena = tensor.data is None and not (tensor.is_dynamic or tensor.dtype.hasobject)
+        if in_arena and tensor.rank and tensor.size and tensor.type != "FLOAT8_E5M2":
+            addresses.append(interpreter.tensor(tensor.index)().ctypes.data + tensor.nbytes)
+            ctypes.memmove(addresses[-1], _CANARY, len(_CANARY))
     return addresses
 
 
@@ -129,7 +128,11 @@ def _run_node_by_node(trial: Trial, case: Case) -> list[list[np.ndarray]]:
             continue
         trial.enter("reference")
         try:
-            found = list(node_differences(case.model, interpreter, [subject.name], inputs, subject.reference, tolerance))
+            found = list(
+                node_differences(
+                    case.model, interpreter, [subject.name], inputs, subject.reference, tolerance
+                )
+            )
         except PluginError as error:
             raise NotApplicable from error
         for node, _, difference in found:

@@ -111,7 +111,7 @@ def _same_shapes(s: Sketch) -> Tensor:
 @recipe("PRELU")
 def _prelu(s: Sketch) -> Tensor:
     x = s.input(s.image())
-    slopes = s.constant(s.pick(x.shape[-1:], (1, 1, x.shape[-1]), x.shape[1:]), (-1, 1))
+    slopes = s.constant(s.pick(x.shape[-1:], (1, 1, x.shape[-1]), x.shape[1:]), (-1, 1), s.weight_type)
     return s.apply(x, slopes, span=SPAN)
 
 
