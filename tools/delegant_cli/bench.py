@@ -56,7 +56,7 @@ def bench(
     advance: Callable[..., None] = lambda *_, **__: None,
     **plugins: Unpack[Plugins],
 ) -> Benchmark:
-    """Times `invoke` for `seconds`, or `runs` times. The profile comes from further runs, so costs it nothing."""
+    """Times `invoke` for `seconds`, or `runs` times. The profile comes from further runs."""
     started = time.perf_counter()
     with open_interpreter(model, **plugins) as interpreter:
         load = time.perf_counter() - started

@@ -136,18 +136,10 @@ def _print(found: Diff, show_all: bool) -> None:
     ranked = sorted(found.nodes, key=lambda n: (n.departs, n.own / (n.allowed or 1)), reverse=True)
     shown = {node.index for node in ranked[: None if show_all else _SHOWN_NODES]} | {found.first_departure}
     numbers = ["Own error", "Allowed", "Inherited", "Total"]
-    rows = (
-        [
-            n.index,
-            n.op,
-            n.owner,
-            n.type.lower(),
-            *(f"{x:.3g}" for x in (n.own, n.allowed, n.inherited, n.total)),
-        ]
-        + ["DEPARTS" * n.departs]
-        for n in found.nodes
-        if n.index in shown
-    )
+    rows = []
+    for node in (node for node in found.nodes if node.index in shown):
+        errors = (f"{error:.3g}" for error in (node.own, node.allowed, node.inherited, node.total))
+        rows.append([node.index, node.op, node.owner, node.type.lower(), *errors, "DEPARTS" * node.departs])
     print_table(["Node", "Op", "Owner", "Type", *numbers, ""], rows, right=["Node", *numbers])
     if hidden := sum(node.index not in shown for node in found.nodes):
         say(f"and {hidden} nodes with errors no larger, which --all shows")
@@ -160,10 +152,8 @@ def _print(found: Diff, show_all: bool) -> None:
     say()
     if departing := [node for node in found.nodes if node.departs]:
         first = departing[0]
-        say(
-            f"{len(departing)} of {len(found.nodes)} nodes depart. The first is node {first.index} ({first.op}):"
-        )
-        say(f"{first.detail}.")
+        say(f"The first to depart is node {first.index} ({first.op}): {first.detail}.")
+        say(f"In all, {len(departing)} of {len(found.nodes)} nodes depart.")
     elif not found.ok:
         say("No node departs on its own, but an ordinary run does: look at what the delegate fuses.")
     else:

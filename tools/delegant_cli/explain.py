@@ -77,7 +77,7 @@ class Explanation:
 
 
 def explain(model: ModelSource, **plugins: Unpack[Plugins]) -> Explanation:
-    """Allocates `model` and reports how it was split. A model that cannot run is explained as far as it got."""
+    """Allocates `model` and reports how it was split. One that cannot run is explained as far as it got."""
     with open_interpreter(model, **plugins) as interpreter:
         try:
             interpreter.allocate_tensors()

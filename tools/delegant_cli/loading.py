@@ -119,8 +119,8 @@ _PLUGIN_OPTIONS = stacked(
     click.option("--no-jit", is_flag=True, help="Leave undelegated nodes to the reference kernels."),
     click.option("--threads", type=click.IntRange(1), default=1, help="Threads for one interpreter."),
     click.option("--skip-op", multiple=True, metavar="OP", help="Keep this op off the delegates."),
-    click.option("--skip-node", multiple=True, type=int, metavar="N", help="Keep this node off the delegates."),
-    click.option("--max-partitions", type=click.IntRange(0), help="Let a delegate keep only its N largest."),
+    click.option("--skip-node", multiple=True, type=int, metavar="N", help="Keep this node off them."),
+    click.option("--max-partitions", type=click.IntRange(0), help="Let each keep only its largest."),
 )  # fmt: skip
 
 

@@ -13,7 +13,7 @@ _MIN_RATE = 1000  # A header that claims less would have a small file resampled 
 
 
 def read_sound(file: IO[bytes], tensor: Tensor, hints: Hints) -> tuple[list[np.ndarray], np.ndarray]:
-    """The recording as consecutive windows that fit `tensor`, and how many samples of each are not padding."""
+    """The recording as consecutive windows that fit `tensor`, and each one's length before padding."""
     channels, shape = hints.channels or 1, declared_shape(tensor)
     sizes = shape[:-1] if channels > 1 and shape[-1:] == (channels,) else shape
     long_axes = [axis for axis, size in enumerate(sizes) if size > 1] or [

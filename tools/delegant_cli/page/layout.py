@@ -64,7 +64,7 @@ def _columns(
 
 
 def _spread(wanted: Sequence[float]) -> list[float]:
-    """The nearest places to the sorted `wanted` that are a column apart. Crowded neighbours move as a block."""
+    """The nearest places to the sorted `wanted` that are a column apart. Crowded ones move as a block."""
     blocks: list[tuple[float, int]] = []  # The middle of each, and its width.
     for middle in wanted:
         width = 1
