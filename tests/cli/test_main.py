@@ -52,7 +52,8 @@ def test_plugins_lists_packages_and_ops(cli, installed):
 def test_plugins_reports_each_broken_one(cli, installed, install):
     install(
         "broken",
-        "[delegant.delegates]\ngone = no_such_module:X\nodd = pathlib:Path\nplain = cli.fixture_plugins:Plain\n"
+        "[delegant.delegates]\ngone = no_such_module:X\nodd = pathlib:Path\n"
+        "plain = cli.fixture_plugins:Plain\n"
         "[delegant.registerers]\nlost = no_such_ops\n",
     )
     errors = {plugin["name"]: plugin["error"] for plugin in cli("plugins", "--json", status=1)}

@@ -65,7 +65,7 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]], right
         gaps = (" " * (width - cell_len(cell)) for cell, width in zip(line, widths, strict=True))
         cells = zip(headings, line, gaps, strict=True)
         text = "  ".join(gap + cell if name in flush_right else cell + gap for name, cell, gap in cells)
-        click.secho(text.rstrip(), bold=number == 0 or None)
+        click.echo(text.rstrip() if number else click.style(text.rstrip(), bold=True))
 
 
 def jsonable(value: Any) -> Any:

@@ -4,6 +4,7 @@ import logging
 import multiprocessing
 import os
 import pickle
+import secrets
 import site
 import sys
 import tempfile
@@ -118,6 +119,7 @@ def ray_session(address: str = "local", cpus: int | None = None) -> Iterator[Any
 def _start_private(home: Path, cpus: int | None, stack: ExitStack) -> Any:
     # The second is how Ray is told to stay on loopback, on any system. It is read on import.
     stack.enter_context(_environment(RAY_USAGE_STATS_ENABLED="0", RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0"))
+    stack.enter_context(_environment(RAY_AUTH_TOKEN=secrets.token_hex(32)))
     ray = _import_ray()
     if ray._private.ray_constants.ENABLE_RAY_CLUSTER:
         raise RuntimeError("Ray was imported before it could be kept to loopback. Call ray.init() yourself.")

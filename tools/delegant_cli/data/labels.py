@@ -4,7 +4,7 @@ import csv
 import re
 from collections.abc import Sequence
 
-_NUMBERED = re.compile(r"(\d+)(?:\s*[:.,;)]\s*|\s+)(\S.*)")
+_NUMBERED = re.compile(r"(\d+)(?:\s*[:,;)]\s*|\.(?!\d)\s*|\s+)(\S.*)")
 _NAME_COLUMNS = ("display_name", "name", "label")
 
 
