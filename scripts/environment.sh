@@ -18,6 +18,8 @@ enter() {
         echo "$wanted" >"$1/installed"
         changed=yes
     fi
+    # An editable install compiles nothing ahead, and start-up takes twice as long where Python may not cache.
+    "$1/bin/python" -m compileall -q core registerers delegates tools
     PATH="$PWD/$1/bin:$PATH"
     unset PYTHONPATH
 }

@@ -80,6 +80,8 @@ class Quantization:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Tensor:
+    """An array of a graph: a constant, an input, a variable or the result of a node."""
+
     index: int
     name: str
     shape: Shape
@@ -123,6 +125,8 @@ class Tensor:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Node:
+    """One use of an operator."""
+
     index: int
     op: str  # A builtin's name, such as "CONV_2D", or a custom op's.
     inputs: tuple[Tensor, ...]  # An absent optional input is None; see `optional`.
@@ -200,6 +204,8 @@ class Signature:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Model:
+    """A whole file. Subgraph 0 is the main one."""
+
     subgraphs: tuple[Graph, ...]
     signatures: tuple[Signature, ...] = ()
     metadata: Mapping[str, bytes] = field(default_factory=lambda: MappingProxyType({}))

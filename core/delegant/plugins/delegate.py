@@ -39,6 +39,8 @@ class Accept:
 
 @dataclass(frozen=True)
 class Decline:
+    """Leaves a node to the next in line. The user reads the reason in `placement()`."""
+
     reason: str
 
 
