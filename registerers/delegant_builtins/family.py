@@ -8,6 +8,11 @@ from delegant import Node, Registry, Shape, ShapeRule
 Implementation = TypeVar("Implementation", bound=Callable[..., Any])
 
 
+def like_input(node: Node) -> list[str]:
+    """For `output_types`: some ops give their output the first input's type, whatever the file says."""
+    return [(node.optional(0) or output).type for output in node.outputs]
+
+
 class Family:
     def __init__(self) -> None:
         self._declarations: list[tuple[str, dict[str, Any], Callable[..., Any]]] = []
@@ -22,7 +27,7 @@ class Family:
         types: str = "",
         typed_input: int = 0,
         pure: bool = True,
-        **flags: bool,
+        **flags: Any,
     ) -> Callable[[Implementation], Implementation]:
         """As `Registry.op`, with these differences.
 

@@ -143,9 +143,7 @@ def test_add_n(type):
     agrees("ADD_N", [draw(rng, type, (2, 3)) for _ in range(5)], Operand(type))
 
 
-@pytest.mark.parametrize(
-    "op", ["MAXIMUM", "MINIMUM", "FLOOR_DIV", "FLOOR_MOD", "POW", "SQUARED_DIFFERENCE"]
-)
+@pytest.mark.parametrize("op", ["MAXIMUM", "MINIMUM", "FLOOR_DIV", "FLOOR_MOD", "POW", "SQUARED_DIFFERENCE"])
 def test_nan_and_infinity(op):
     inputs = [plain(SPECIAL), plain(SPECIAL[SPECIAL != 0, None])]
     np.testing.assert_allclose(run(op, inputs, FLOAT), run_litert(op, inputs, FLOAT), rtol=1e-6)
@@ -166,6 +164,12 @@ def test_infinity_is_kept(op):
 def test_empty_and_scalar(op, shapes, type):
     output = fixed(type, 0.5) if type == "INT8" else FLOAT
     agrees(op, [output._replace(values=np.full(shape, 3, type.lower())) for shape in shapes], output)
+
+
+def test_the_inputs_decide_the_type_of_a_sum():
+    """Some old files call the output FLOAT32."""
+    x = every_value(fixed("UINT8", 0.5))
+    agrees("ADD", [x, x], fixed("FLOAT32", 0.7))
 
 
 def test_refusals():

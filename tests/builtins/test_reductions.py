@@ -52,12 +52,23 @@ def test_empty_scalar_and_nan(op):
 def test_the_first_extreme_wins(op, type):
     for rng in seeded(4):
         x, index_type = plain(rng.integers(0, 3, random_shape(rng)), type), pick(rng, "INT32", "INT64")
-        if type == "FLOAT32":
-            x.values[rng.random(x.values.shape) < 0.3] = np.nan
         axis = plain(
             [rng.integers(-x.values.ndim, x.values.ndim)], pick(rng, "INT32", "INT64"), pick(rng, True, False)
         )
         agrees(op, [x, axis], Operand(index_type), output_type=index_type)
+
+
+@pytest.mark.parametrize("op", ["ARG_MAX", "ARG_MIN"])
+def test_nan_is_never_the_extreme(op):
+    """Along the last axis, LiteRT's answer depends on where the NaN falls among its vector lanes."""
+    x = plain([[np.nan, 1, np.nan, 1], [1, np.nan, np.nan, 2], [2, 2, np.nan, np.nan], [0, 0, np.nan, 0]])
+    agrees(op, [x, constant([0])], Operand("INT32"), output_type="INT32")
+
+
+def test_the_maximum_of_minus_infinity():
+    agrees(
+        "REDUCE_MAX", [plain([[-np.inf] * 2] * 2), constant([1])], FLOAT, "BUILTIN_WITHOUT_DEFAULT_DELEGATES"
+    )
 
 
 @pytest.mark.parametrize("type", PLAIN)

@@ -20,6 +20,7 @@ from delegant_builtins.arithmetic.rules import (
 )
 from delegant_builtins.arithmetic.values import Array, centered, scale_of, stored, times
 from delegant_builtins.checks import require, require_type
+from delegant_builtins.family import like_input
 
 family = FloatFamily()
 
@@ -65,7 +66,7 @@ def _prelu_shape(node: Node) -> list[Shape]:
     return quantized_map(node)
 
 
-@family.op("PRELU", shapes=_prelu_shape, inputs=2, types=_TYPES)
+@family.op("PRELU", shapes=_prelu_shape, inputs=2, types=_TYPES, output_types=like_input)
 def prelu(node: Node, x: Array, alpha: Array) -> Array:
     if x.dtype == np.float32:
         return np.where(x >= 0, x, x * alpha)

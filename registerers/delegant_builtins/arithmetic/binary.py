@@ -21,6 +21,7 @@ from delegant_builtins.arithmetic.rules import (
 )
 from delegant_builtins.arithmetic.values import Array, activated, centered, scale_of, stored, times
 from delegant_builtins.checks import require, require_same_type
+from delegant_builtins.family import like_input
 
 family = FloatFamily()
 
@@ -64,12 +65,12 @@ def _sum_or_difference(node: Node, a: Array, b: Array, combine: np.ufunc) -> Arr
     return stored(node, times(combine(a, b), scale / scale_of(node.outputs[0])))
 
 
-@family.op("ADD", shapes=_arithmetic_shape, versions=6, inputs=2, types=_NUMBERS)
+@family.op("ADD", shapes=_arithmetic_shape, versions=6, inputs=2, types=_NUMBERS, output_types=like_input)
 def add(node: Node, a: Array, b: Array) -> Array:
     return _sum_or_difference(node, a, b, np.add)
 
 
-@family.op("SUB", shapes=_arithmetic_shape, versions=5, inputs=2, types=_NUMBERS)
+@family.op("SUB", shapes=_arithmetic_shape, versions=5, inputs=2, types=_NUMBERS, output_types=like_input)
 def sub(node: Node, a: Array, b: Array) -> Array:
     return _sum_or_difference(node, a, b, np.subtract)
 
@@ -105,7 +106,14 @@ def _require_divisor(divisor: Array) -> None:
     require(divisor.dtype.kind not in "iu" or divisor.all(), "it divides an integer by zero")
 
 
-@family.op("DIV", shapes=_arithmetic_shape, versions=2, inputs=2, types=f"FLOAT32 INT32 {QUANTIZED}")
+@family.op(
+    "DIV",
+    shapes=_arithmetic_shape,
+    versions=2,
+    inputs=2,
+    types=f"FLOAT32 INT32 {QUANTIZED}",
+    output_types=like_input,
+)
 def div(node: Node, a: Array, b: Array) -> Array:
     (first, second), output = node.inputs, node.outputs[0]
     if not is_quantized(output):
@@ -117,7 +125,14 @@ def div(node: Node, a: Array, b: Array) -> Array:
     return stored(node, fixed_point.rescaled_quotient(a, b, factor))
 
 
-@family.op("SQUARED_DIFFERENCE", shapes=_arithmetic_shape, versions=2, inputs=2, types="FLOAT32 INT32 INT8")
+@family.op(
+    "SQUARED_DIFFERENCE",
+    shapes=_arithmetic_shape,
+    versions=2,
+    inputs=2,
+    types="FLOAT32 INT32 INT8",
+    output_types=like_input,
+)
 def squared_difference(node: Node, a: Array, b: Array) -> Array:
     if not is_quantized(node.outputs[0]):
         return np.square(a - b)
@@ -125,19 +140,33 @@ def squared_difference(node: Node, a: Array, b: Array) -> Array:
     return stored(node, times(np.square(a - b), scale * scale / scale_of(node.outputs[0])))
 
 
-@family.op("FLOOR_DIV", shapes=plain_broadcast, versions=3, inputs=2, types="FLOAT32 INT32 INT16 INT8")
+@family.op(
+    "FLOOR_DIV",
+    shapes=plain_broadcast,
+    versions=3,
+    inputs=2,
+    types="FLOAT32 INT32 INT16 INT8",
+    output_types=like_input,
+)
 def floor_div(node: Node, a: Array, b: Array) -> Array:
     _require_divisor(b)
     return np.floor(np.divide(a, b, dtype=np.float64)).astype(a.dtype) if a.dtype.kind == "f" else a // b
 
 
-@family.op("FLOOR_MOD", shapes=plain_broadcast, versions=2, inputs=2, types="FLOAT32 INT64 INT32 INT16 INT8")
+@family.op(
+    "FLOOR_MOD",
+    shapes=plain_broadcast,
+    versions=2,
+    inputs=2,
+    types="FLOAT32 INT64 INT32 INT16 INT8",
+    output_types=like_input,
+)
 def floor_mod(node: Node, a: Array, b: Array) -> Array:
     _require_divisor(b)
     return a % b
 
 
-@family.op("POW", shapes=plain_broadcast, inputs=2, types="FLOAT32 INT32")
+@family.op("POW", shapes=plain_broadcast, inputs=2, types="FLOAT32 INT32", output_types=like_input)
 def power(node: Node, a: Array, b: Array) -> Array:
     if a.dtype.kind == "f":
         return np.power(a, b)
@@ -150,23 +179,23 @@ def atan2(node: Node, y: Array, x: Array) -> Array:
     return np.arctan2(y, x)
 
 
-@family.op("MAXIMUM", shapes=plain_broadcast, versions=4, inputs=2, types=_NUMBERS)
+@family.op("MAXIMUM", shapes=plain_broadcast, versions=4, inputs=2, types=_NUMBERS, output_types=like_input)
 def maximum(node: Node, a: Array, b: Array) -> Array:
     """Where either is NaN, LiteRT gives the second."""
     return np.where(a > b, a, b)
 
 
-@family.op("MINIMUM", shapes=plain_broadcast, versions=4, inputs=2, types=_NUMBERS)
+@family.op("MINIMUM", shapes=plain_broadcast, versions=4, inputs=2, types=_NUMBERS, output_types=like_input)
 def minimum(node: Node, a: Array, b: Array) -> Array:
     return np.where(a < b, a, b)
 
 
-@family.op("BITWISE_XOR", shapes=plain_broadcast, inputs=2, types=_BIT_TYPES)
+@family.op("BITWISE_XOR", shapes=plain_broadcast, inputs=2, types=_BIT_TYPES, output_types=like_input)
 def bitwise_xor(node: Node, a: Array, b: Array) -> Array:
     return a ^ b
 
 
-@family.op("RIGHT_SHIFT", shapes=plain_broadcast, inputs=2, types=_BIT_TYPES)
+@family.op("RIGHT_SHIFT", shapes=plain_broadcast, inputs=2, types=_BIT_TYPES, output_types=like_input)
 def right_shift(node: Node, a: Array, b: Array) -> Array:
     return a >> np.clip(b, 0, 8 * a.itemsize - 1)
 
@@ -179,6 +208,8 @@ def _add_n_shape(node: Node) -> list[Shape]:
     return plain_map(node)
 
 
-@family.op("ADD_N", shapes=_add_n_shape, inputs=range(1, 2**31), types="FLOAT32 INT32")
+@family.op(
+    "ADD_N", shapes=_add_n_shape, inputs=range(1, 2**31), types="FLOAT32 INT32", output_types=like_input
+)
 def add_n(node: Node, *terms: Array) -> Array:
     return functools.reduce(np.add, terms)

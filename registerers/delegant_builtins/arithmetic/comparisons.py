@@ -8,11 +8,10 @@ from delegant_builtins.arithmetic.rules import (
     QUANTIZED,
     broadcast_shape,
     is_quantized,
-    output_of,
     require_scales_or_none,
 )
 from delegant_builtins.arithmetic.values import Array, centered, scale_of, times
-from delegant_builtins.checks import require_same_type, require_type
+from delegant_builtins.checks import require_same_type
 
 family = FloatFamily()
 
@@ -23,7 +22,6 @@ def _comparison_shape(node: Node) -> list[Shape]:
     a, b = node.inputs
     require_same_type(a, b)
     require_scales_or_none(a, b)
-    require_type(output_of(node), "BOOL")
     return [broadcast_shape(a.shape, b.shape)]
 
 
@@ -35,7 +33,14 @@ def _comparable(node: Node, values: Array, tensor: Tensor) -> Array:
 
 
 def _declare(name: str, relation: np.ufunc, types: str, versions: int = 1) -> None:
-    @family.op(name, shapes=_comparison_shape, versions=versions, inputs=2, types=types)
+    @family.op(
+        name,
+        shapes=_comparison_shape,
+        versions=versions,
+        inputs=2,
+        types=types,
+        output_types=lambda _: ["BOOL"],
+    )
     def compare(node: Node, a: Array, b: Array) -> Array:
         return relation(_comparable(node, a, node.inputs[0]), _comparable(node, b, node.inputs[1]))
 

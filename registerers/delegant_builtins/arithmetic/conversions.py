@@ -11,7 +11,7 @@ from delegant.conventions.quantization import scale_and_zero, scales_and_zeros, 
 from delegant_builtins.arithmetic.rules import QUANTIZED, output_of, plain_map
 from delegant_builtins.arithmetic.values import Array, centered, saturated, scale_of, times
 from delegant_builtins.checks import require, require_type
-from delegant_builtins.family import Family
+from delegant_builtins.family import Family, like_input
 
 family = Family()
 
@@ -45,21 +45,23 @@ def quantize(node: Node, x: Array) -> Array:
 
 def _dequantize_shape(node: Node) -> list[Shape]:
     x = node.inputs[0]
-    require_type(output_of(node), "FLOAT32 FLOAT16")
     if x.type not in _NARROW_FLOATS.split():
         scales_and_zeros(x)
     return [x.shape]
 
 
 @family.op(
-    "DEQUANTIZE", shapes=_dequantize_shape, versions=10, types=f"{QUANTIZED} INT4 UINT4 INT2 {_NARROW_FLOATS}"
+    "DEQUANTIZE",
+    shapes=_dequantize_shape,
+    versions=10,
+    types=f"{QUANTIZED} INT4 UINT4 INT2 {_NARROW_FLOATS}",
+    output_types=lambda _: ["FLOAT32"],
 )
 def dequantize(node: Node, x: Array) -> Array:
-    reals = quantization.dequantize(x, node.inputs[0]) if x.dtype.kind in "iu" else x
-    return reals.astype(node.outputs[0].dtype, copy=False)
+    return quantization.dequantize(x, node.inputs[0]) if x.dtype.kind in "iu" else x.astype(np.float32)
 
 
-@family.op("DENSIFY", shapes=plain_map, types="FLOAT32 FLOAT16 INT8")
+@family.op("DENSIFY", shapes=plain_map, types="FLOAT32 FLOAT16 INT8", output_types=like_input)
 def densify(node: Node, x: Array) -> Array:
     """The host hands every kernel its sparse constants already filled in."""
     return x
@@ -73,7 +75,7 @@ def _fake_quant_shape(node: Node) -> list[Shape]:
     return plain_map(node)
 
 
-@family.op("FAKE_QUANT", shapes=_fake_quant_shape, versions=2, types="FLOAT32")
+@family.op("FAKE_QUANT", shapes=_fake_quant_shape, versions=2, types="FLOAT32", output_types=like_input)
 def fake_quant(node: Node, x: Array) -> Array:
     low, high, top = (
         np.float32(node.options["min"]),

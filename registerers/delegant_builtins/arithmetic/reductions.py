@@ -95,21 +95,23 @@ def reduce_prod(node: Node, x: Array, axes: Array) -> Array:
     return stored(node, fixed_point.widen(product))
 
 
-def _limits(node: Node) -> tuple[float, float]:
-    x = node.inputs[0]
-    if x.type == "FLOAT32":
-        return float(np.finfo(np.float32).min), float(np.finfo(np.float32).max)
-    return (False, True) if x.type == "BOOL" else stored_range(x)
+def _extreme(node: Node, terms: Array, extreme: np.ufunc) -> Array:
+    """NaN is passed over. With no terms, the result is the far end of the type's range."""
+    if len(terms):
+        return extreme.reduce(terms)
+    output, largest = node.outputs[0], np.finfo(np.float32).max
+    low, high = {"FLOAT32": (-largest, largest), "BOOL": (0, 1)}.get(output.type) or stored_range(output)
+    return np.full(output.shape, low if extreme is np.fmax else high, output.dtype)
 
 
 @family.op("REDUCE_MAX", shapes=_selection_shape, versions=3, inputs=2, types=f"{_NUMBERS} BOOL")
 def reduce_max(node: Node, x: Array, axes: Array) -> Array:
-    return np.fmax.reduce(_terms(node, x, axes), axis=0, initial=_limits(node)[0])
+    return _extreme(node, _terms(node, x, axes), np.fmax)
 
 
 @family.op("REDUCE_MIN", shapes=_selection_shape, versions=3, inputs=2, types=f"{_NUMBERS} BOOL")
 def reduce_min(node: Node, x: Array, axes: Array) -> Array:
-    return np.fmin.reduce(_terms(node, x, axes), axis=0, initial=_limits(node)[1])
+    return _extreme(node, _terms(node, x, axes), np.fmin)
 
 
 @family.op("REDUCE_ANY", shapes=_reduced_shape, inputs=2, types="BOOL")
@@ -129,6 +131,11 @@ def _single_axis(node: Node) -> int:
     return checked_axis(axis.value.item(), x.rank)
 
 
+def _index_type(node: Node) -> list[str]:
+    wanted = node.options["output_type"]
+    return [wanted if wanted in ("INT32", "INT64") else output_of(node).type]
+
+
 def _arg_shape(node: Node) -> list[Shape]:
     require_type(output_of(node), "INT32 INT64")
     shape, axis = node.inputs[0].shape, _single_axis(node)
@@ -142,12 +149,16 @@ def _first_extreme(node: Node, x: Array, axis: Array, extreme: np.ufunc) -> Arra
     return is_extreme.argmax(axis.item()).astype(node.outputs[0].dtype)
 
 
-@family.op("ARG_MAX", shapes=_arg_shape, versions=3, inputs=2, types=f"{_NUMBERS} BOOL")
+@family.op(
+    "ARG_MAX", shapes=_arg_shape, versions=3, inputs=2, types=f"{_NUMBERS} BOOL", output_types=_index_type
+)
 def arg_max(node: Node, x: Array, axis: Array) -> Array:
     return _first_extreme(node, x, axis, np.fmax)
 
 
-@family.op("ARG_MIN", shapes=_arg_shape, versions=3, inputs=2, types=f"{_NUMBERS} BOOL")
+@family.op(
+    "ARG_MIN", shapes=_arg_shape, versions=3, inputs=2, types=f"{_NUMBERS} BOOL", output_types=_index_type
+)
 def arg_min(node: Node, x: Array, axis: Array) -> Array:
     return _first_extreme(node, x, axis, np.fmin)
 

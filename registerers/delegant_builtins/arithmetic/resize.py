@@ -9,6 +9,7 @@ from delegant_builtins.arithmetic.half import FloatFamily
 from delegant_builtins.arithmetic.rules import QUANTIZED, output_of
 from delegant_builtins.arithmetic.values import Array
 from delegant_builtins.checks import require, require_rank, require_same_type, require_type
+from delegant_builtins.family import like_input
 
 family = FloatFamily()
 
@@ -37,12 +38,20 @@ def _bilinear_shape(node: Node) -> list[Shape]:
     versions=4,
     inputs=2,
     types=f"FLOAT32 {QUANTIZED} INT32 BOOL",
+    output_types=like_input,
 )
 def resize_nearest_neighbor(node: Node, x: Array, size: Array) -> Array:
     return x[:, nearest_samples(node, 1)[:, None], nearest_samples(node, 2)]
 
 
-@family.op("RESIZE_BILINEAR", shapes=_bilinear_shape, versions=4, inputs=2, types=f"FLOAT32 {QUANTIZED}")
+@family.op(
+    "RESIZE_BILINEAR",
+    shapes=_bilinear_shape,
+    versions=4,
+    inputs=2,
+    types=f"FLOAT32 {QUANTIZED}",
+    output_types=like_input,
+)
 def resize_bilinear(node: Node, x: Array, size: Array) -> Array:
     """Signed integers blend exactly, in float64. Uint8 blends in float32, so the terms' order counts."""
     rows, columns = bilinear_samples(node, 1), bilinear_samples(node, 2)

@@ -18,6 +18,7 @@ from delegant_builtins.arithmetic.rules import (
 )
 from delegant_builtins.arithmetic.values import Array, centered, scale_of, stored, times
 from delegant_builtins.checks import require, require_type
+from delegant_builtins.family import like_input
 
 family = FloatFamily()
 
@@ -26,7 +27,9 @@ _COMPLEX = "COMPLEX64 COMPLEX128"
 
 def _declare(name: str, function: np.ufunc, types: str, versions: int = 1) -> None:
     """An op that is one NumPy function."""
-    family.op(name, shapes=plain_map, versions=versions, types=types)(lambda node, x: function(x))
+    family.op(name, shapes=plain_map, versions=versions, types=types, output_types=like_input)(
+        lambda node, x: function(x)
+    )
 
 
 _declare("CEIL", np.ceil, "FLOAT32")
@@ -58,7 +61,7 @@ def absolute(node: Node, x: Array) -> Array:
     return stored(node, times(np.abs(centered(x, source)), scale_of(source) / scale_of(node.outputs[0])))
 
 
-@family.op("EXP", shapes=_symmetric_map, versions=2, types="FLOAT32 INT8 INT16")
+@family.op("EXP", shapes=_symmetric_map, versions=2, types="FLOAT32 INT8 INT16", output_types=like_input)
 def exp(node: Node, x: Array) -> Array:
     return apply_curve(node, x, lambda x: precisely(np.exp, x))
 
