@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
-from native.models import X, c_int, chain, owners
-from oracle import assert_same, invoke, litert, ours, theirs
 
 from delegant import GraphBuilder, InterpreterWithCustomOps, load_delegate
+from native.models import X, c_int, chain, owners
+from oracle import assert_same, invoke, litert, ours, theirs
 
 
 @pytest.fixture

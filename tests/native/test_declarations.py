@@ -7,8 +7,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from native.models import loop, network
-from oracle import litert, ours, theirs
 
 from delegant import (
     BUILTIN_OPS,
@@ -26,6 +24,8 @@ from delegant.model.enums import ENUMS
 from delegant.model.schema import OPTIONS_TABLES, fields
 from delegant.native.abi import ffi
 from delegant.native.parameters import _layout
+from native.models import loop, network
+from oracle import litert, ours, theirs
 
 pytestmark = pytest.mark.filterwarnings("ignore::delegant.DelegateWarning")
 

@@ -3,11 +3,11 @@ import platform
 import shutil
 
 import pytest
-from native.models import X, c_int, chain, owners
-from oracle import assert_same, invoke, ours
 
 from delegant import DelegateWarning, PluginError, counters, load_delegate
 from delegant.native.tensors import Tensors
+from native.models import X, c_int, chain, owners
+from oracle import assert_same, invoke, ours
 
 CONTENT = chain("NEG", "ABS", "NEG")
 

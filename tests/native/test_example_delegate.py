@@ -6,11 +6,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from native.models import X, chain, loop, network, owners
-from oracle import assert_same, invoke, litert, ours, theirs
 
 import delegant
 from delegant import ACCEPT, Decline, Delegate, DelegateWarning, Limits, counters, load_delegate
+from native.models import X, chain, loop, network, owners
+from oracle import assert_same, invoke, litert, ours, theirs
 
 NAMES = ("created", "prepared", "destroyed", "kernels_created", "kernels_destroyed", "invoked")
 

@@ -4,11 +4,11 @@ import sys
 
 import numpy as np
 import pytest
+
+from delegant import GraphBuilder, InterpreterWithCustomOps, OpResolverType, counters, load_delegate, load_ops
 from native.conftest import EXAMPLES
 from native.models import X
 from oracle import invoke
-
-from delegant import GraphBuilder, InterpreterWithCustomOps, OpResolverType, counters, load_delegate, load_ops
 
 libc = ctypes.CDLL(None)
 
@@ -18,7 +18,7 @@ class MallocInfo(ctypes.Structure):
 
 
 def heap_bytes():
-    """What libc has handed out and not got back, which shows a leak of a few bytes where page counts cannot."""
+    """What libc has handed out and not got back. It shows leaks too small for page counts."""
     libc.mallinfo2.restype = MallocInfo
     words = libc.mallinfo2().words
     return words[4] + words[7]
@@ -47,10 +47,10 @@ def test_a_thousand_cycles_leave_counters_balanced_and_memory_level(examples, bu
         gc.collect()
         return np.array([heap_bytes(), sys.getallocatedblocks()])
 
-    before, before_counts = use(50), counters()
+    before, before_counts = use(200), counters()
     grown_bytes, grown_blocks = use(1000) - before
-    # The smallest block that malloc hands out takes 32 bytes.
-    assert grown_bytes < 1000 * 16 and grown_blocks < 500
+    # Caches still settle a little. One block leaked in each cycle would take at least 32 bytes of it.
+    assert grown_bytes < 1000 * 24 and grown_blocks < 500
     assert np.subtract(counters()["c_delegate"], before_counts["c_delegate"]).tolist() == [1000] * 4
     assert np.subtract(counters()["c_ops"], before_counts["c_ops"]).tolist() == [0, 0, 1000, 1000]
     count = ctypes.CDLL(examples / "c_delegate.so").c_delegate_count

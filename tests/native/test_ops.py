@@ -4,11 +4,11 @@ import struct
 
 import numpy as np
 import pytest
+
+from delegant import GraphBuilder, PluginError, counters, load_ops
 from native.conftest import EXAMPLES, FIXTURES
 from native.models import X, c_int, chain, owners, with_ops
 from oracle import assert_same, invoke
-
-from delegant import GraphBuilder, PluginError, counters, load_ops
 
 C_OPS = {"Atan": "Register_ATAN", "KeepAbove": "Register_KEEP_ABOVE"}
 

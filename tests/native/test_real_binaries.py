@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 from flatbuffers import flexbuffers
-from native.models import owners, with_ops
-from oracle import assert_same, invoke, litert, ours, theirs
 
 from delegant import GraphBuilder, load_delegate, load_ops
+from native.models import owners, with_ops
+from oracle import assert_same, invoke, litert, ours, theirs
 
 CONVOLUTIONS = ("CONV_2D", "DEPTHWISE_CONV_2D")
 VISION_MODELS = """

@@ -1,5 +1,6 @@
 """The header's declarations as cffi sees them, and C memory that either side may free."""
 
+import io
 import os
 import platform
 import sys
@@ -7,7 +8,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-import cffi
+from cffi import FFI, recompiler
 
 from delegant.model.enums import ENUMS
 
@@ -26,13 +27,18 @@ def c_include_dir() -> str:
     return os.fspath(Path(__file__).with_name("include"))
 
 
-def _declarations() -> str:
+def _read_header() -> Any:
     header = Path(c_include_dir(), "delegant_tflite.h").read_text("utf-8")
-    return header[header.index("/* cffi reads from here") : header.index("/* cffi reads up to here")]
+    declarations = header[header.index("/* cffi reads from here") : header.index("/* cffi reads up to here")]
+    parser = FFI()
+    parser.cdef(declarations + _LIBC)
+    # The parser would spend 10 ms on each type name that we later mention. Its output needs microseconds.
+    recompiler.make_py_source(parser, "declarations", source := io.StringIO())
+    exec(source.getvalue(), module := dict[str, Any]())
+    return module["ffi"]
 
 
-ffi: Any = cffi.FFI()
-ffi.cdef(_declarations() + _LIBC)
+ffi = _read_header()
 c: Any = ffi.dlopen(None if os.name == "posix" else "ucrtbase")  # libc, and the header's constants.
 
 _TYPES_BY_NAME = {name[len("kTfLite") :].upper(): n for name, n in ffi.typeof("TfLiteType").relements.items()}

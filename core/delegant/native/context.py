@@ -204,7 +204,7 @@ def _callback(method: str, ctype: CData) -> CData:
         context = _contexts.get(address(pointer))
         return context.serve(method, arguments, on_failure) if context else on_failure
 
-    signature = f"void(TfLiteContext*, {_FORMAT_ARGUMENTS})" if method == "ReportError" else ctype
+    signature = f"void(*)(TfLiteContext*, {_FORMAT_ARGUMENTS})" if method == "ReportError" else ctype
     _closures.append(ffi.callback(signature, dispatch, error=on_failure))
     return ffi.cast(ctype, _closures[-1])
 

@@ -26,7 +26,7 @@ _CREATE_TYPE = "TfLiteDelegate*(*)(char**, char**, size_t, void(*)(const char*))
 
 # A plugin may keep its error callback, so there is only one, and it is never freed.
 _reported: list[str] = []
-_report = ffi.callback("void(const char*)", lambda message: _reported.append(text(message).strip()))
+_report = ffi.callback("void(*)(const char*)", lambda message: _reported.append(text(message).strip()))
 
 
 class LibraryDelegate(Delegate):

@@ -55,6 +55,10 @@ class Delegation(Context):
 
     def __init__(self, offer: Offer, delegate: CData) -> None:
         super().__init__(offer.graph.tensors, offer.host, delegate.Prepare)
+        for tensor in offer.graph.tensors:
+            # An empty constant, such as the shape of a scalar, has no stored data to be known by.
+            if not (tensor.size or offer.graph.producer(tensor) or tensor in offer.graph.inputs):
+                self.tensors.array[tensor.index].allocation_type = c.kTfLiteMmapRo
         self.has_threads = True
         self.kernels: list[PartitionKernel] = []
         self._graph, self._offered = offer.graph, {node.index for node in offer.nodes}
@@ -86,7 +90,7 @@ class Delegation(Context):
             taken = {
                 n.index: first + k for k, kernel in enumerate(self.kernels) for n in kernel.partition.nodes
             }
-            claims = {index: Claim(kernel, kernel) for index, kernel in taken.items()}
+            claims = {index: Claim((kernel,), kernel) for index, kernel in taken.items()}
             runs = partition(self._graph.nodes, claims, lambda node: False)
             self._plan = self._owned_array([taken.get(run[0].index, run[0].index) for run in runs])
         plan[0] = self._plan

@@ -57,7 +57,7 @@ def _methods() -> dict[str, CData]:
     )
     return {
         f"{_CLASS}{method}PK18TfLiteRegistration{'i' * count}": ffi.callback(
-            f"void(uintptr_t, {key}, TfLiteRegistration*{', int' * count})", add
+            f"void(*)(uintptr_t, {key}, TfLiteRegistration*{', int' * count})", add
         )
         for method, key, add in kinds
         for count in (1, 2)  # One version, or a range of them.

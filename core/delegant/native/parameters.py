@@ -53,8 +53,10 @@ def builtin_parameters(node: Node, kept: list[object]) -> CData:
     struct, members = layout
     kept.append(memory := ffi.new("char[]", ffi.sizeof(struct) + _ROOM_TO_GROW))
     parameters = ffi.cast(ffi.getctype(struct, "*"), memory)
+    if node.op == "CAST" and set(node.options.values()) == {"FLOAT32"}:
+        return parameters  # Converters leave these options out, which C must see as "no type".
     for name, ctype, field, is_length in members:
-        value = len(node.options[field.name]) if is_length else _c_value(field, node.options)
+        value: Any = len(node.options[field.name]) if is_length else _c_value(field, node.options)
         if ctype.kind == "pointer":
             kept.append(value := ffi.new(ffi.getctype(ctype.item, "[]"), value))
         elif ctype.kind == "array" and len(value) > ctype.length:
