@@ -278,7 +278,7 @@ class Interpreter:
     def __reduce__(self) -> NoReturn:
         raise TypeError(
             "An Interpreter cannot be pickled or copied. Build one in each process, or use the batch API: "
-            "delegant_cli.Predictor is picklable, and does that for you."
+            "delegant_cli.batch.BatchRunner is picklable, and does that for you."
         )
 
 

@@ -36,6 +36,8 @@ def test_details_match_for_the_file_and_for_our_copy_of_it(path):
 
 
 def test_reference_results_match(path):
+    if path.stem == "static_w8_a16_quantized_k_einsum":
+        pytest.skip("LiteRT's reference drops these per-channel scales, and gives all zeros")
     content, rng = write_model(read_model(path)), np.random.default_rng(0)
     wanted, mine = theirs(content), ours(content)
     inputs = [draw(details, rng) for details in wanted.get_input_details()]
