@@ -13,6 +13,8 @@ from typing import IO, Any
 
 import click
 
+_HARMLESS = "\u00a0\u202f\u3000\u200c\u200d"  # Spaces and joiners that languages and emoji need.
+
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 
 
@@ -37,7 +39,7 @@ def one_line_errors() -> Iterator[None]:
 
 def printable(text: object) -> str:
     """`text` on one line, with whatever a terminal would act on spelled as an escape."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(text))
+    return "".join(c if c.isprintable() or c in _HARMLESS else ascii(c)[1:-1] for c in str(text))
 
 
 def printable_lines(text: str) -> str:

@@ -60,8 +60,8 @@ class Demo:
 
 def demo() -> Demo:
     """Builds softmax(atan(-relu(x W + b))), runs it, and closes it."""
-    x = np.float32([[1, 2, 3, 4]])
-    weights, bias = np.linspace(-1, 1, 12, dtype=np.float32).reshape(3, 4), np.float32([9, 0, -6])
+    x = np.array([[1, 2, 3, 4]], np.float32)
+    weights, bias = np.linspace(-1, 1, 12, dtype=np.float32).reshape(3, 4), np.array([9, 0, -6], np.float32)
     builder = GraphBuilder()
     dense = builder.op(
         "FULLY_CONNECTED",

@@ -84,7 +84,7 @@ def explain(model: ModelSource, **plugins: Unpack[Plugins]) -> Explanation:
             problem = None
         except (ValueError, RuntimeError) as error:
             problem = str(error)
-        rows, taken_whole = [], set()
+        rows, taken_whole = [], set[int]()
         for graph in interpreter.model.subgraphs:
             steps = []
             if graph.index not in taken_whole:

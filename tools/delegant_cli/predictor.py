@@ -18,6 +18,11 @@ class Prediction:
     top: list[Finding]
 
 
+def _array(value: Any) -> np.ndarray:
+    """The interpreter gives a scalar for a tensor of rank 0."""
+    return np.asarray(value, object if isinstance(value, bytes) else None)
+
+
 class Predictor:
     """Runs a model on one record after another. No record sees the state that another left."""
 
@@ -69,7 +74,7 @@ class Predictor:
             interpreter.set_tensor(tensor.index, array)
         self._has_run = True
         interpreter.invoke()
-        return [interpreter.get_tensor(tensor.index) for tensor in self.graph.outputs]
+        return [_array(interpreter.get_tensor(tensor.index)) for tensor in self.graph.outputs]
 
     def close(self) -> None:
         self._interpreter.close()

@@ -8,6 +8,7 @@ import secrets
 import site
 import sys
 import tempfile
+import warnings
 from collections import deque
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ProcessPoolExecutor
@@ -22,6 +23,7 @@ from delegant_cli.batch.results import Done, Task
 from delegant_cli.batch.sources import Chunk
 
 RETRIES = 3  # A chunk that kills its worker every time must end the job, not hold it for ever.
+_QUIET = {"logging_level": logging.ERROR, "log_to_driver": False}  # Results may be going to standard output.
 
 _task: Task  # In a pool's worker.
 
@@ -79,6 +81,8 @@ def on_ray(
         context.enable_progress_bars = context.print_on_execution_start = False
         for name in ("ray.data", "ray.data._internal"):
             logging.getLogger(name).setLevel(logging.CRITICAL)
+        # Ray has no other way to bound an actor's retries. The `ray` extra admits the releases that have it.
+        warnings.filterwarnings("ignore", "`ray_remote_args` is deprecated")
         results = dataset.map_batches(
             _Actor,
             fn_constructor_args=(task,),
@@ -111,7 +115,7 @@ def ray_session(address: str = "local", cpus: int | None = None) -> Iterator[Any
             ray = _start_private(Path(stack.enter_context(tempfile.TemporaryDirectory())), cpus, stack)
         else:
             ray = _import_ray()
-            ray.init(address, logging_level=logging.ERROR)
+            ray.init(address, **_QUIET)
         stack.callback(ray.shutdown)
         yield ray
 
@@ -129,9 +133,7 @@ def _start_private(home: Path, cpus: int | None, stack: ExitStack) -> Any:
     variable = "USERPROFILE" if os.name == "nt" else "HOME"
     restored = {"env_vars": {variable: str(Path.home())}}
     with _environment(**{variable: str(home), "PYTHONUSERBASE": site.getuserbase()}):
-        ray.init(
-            "local", num_cpus=cpus, include_dashboard=False, runtime_env=restored, logging_level=logging.ERROR
-        )
+        ray.init("local", num_cpus=cpus, include_dashboard=False, runtime_env=restored, **_QUIET)
     return ray
 
 

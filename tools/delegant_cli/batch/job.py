@@ -1,6 +1,5 @@
 """`delegant batch`: from folders or Parquet files to one file of results."""
 
-import os
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -54,7 +53,7 @@ def run_batch(
     runner = BatchRunner(model, columns=columns, labels=labels, scaling=scaling, **plugins)
     chunks, key_type = plan_work(files, runner, key, chunk_size)
     if not (total := sum(map(len, chunks))):
-        raise ValueError(f"There are no records in {', '.join(map(os.fspath, sources))}.")
+        raise ValueError(f"There are no records in {', '.join(map(str, sources))}.")
     task = Task(runner, top, keep_outputs, as_parquet, key_type)
     threads = plugins.get("threads", 1)
     engine = on_ray(task, chunks, workers, threads, ray) if ray else on_this_machine(task, chunks, workers)

@@ -79,15 +79,17 @@ class BatchRunner:
         predictor = self.predictor
         try:
             return predictor.predict(values, top if predictor.labeller.labels else 0)
-        except (ValueError, RuntimeError, MemoryError) as error:
-            return str(error) or type(error).__name__
+        except (ValueError, RuntimeError) as error:
+            return str(error)
+        except Exception as error:  # Whatever one record does to a decoder must not cost the others.
+            return repr(error)
 
     def __call__(self, batch: Mapping[str, Any]) -> dict[str, np.ndarray]:
         columns, predictor = self.input_columns(batch.keys()), self.predictor
         results = [self.attempt(row, 1) for row in zip(*(batch[name] for name in columns), strict=True)]
         predictions = [None if isinstance(result, str) else result for result in results]
         added = [
-            (name, _column([p and p.outputs[name] for p in predictions], tensor))
+            (name, _column([p.outputs[name] if p else None for p in predictions], tensor))
             for name, tensor in zip(predictor.output_names, predictor.graph.outputs, strict=True)
         ]
         added.append(("error", np.array([r if isinstance(r, str) else "" for r in results], object)))

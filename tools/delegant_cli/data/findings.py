@@ -1,5 +1,6 @@
 """Reads a model's outputs as classes, detections or the regions of a segmentation."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -41,7 +42,10 @@ class Labeller:
             return
         for place, count in self._classes.items():
             if (name := hints[place].label_file) and (packed := packed_file(model, name)):
-                self._add_labels(packed, {place: count})
+                try:
+                    self._add_labels(packed, {place: count})
+                except ValueError as error:  # Its user cannot mend it, and the model runs well without.
+                    warnings.warn(f"The model's own {name!r} is left out. {error}", stacklevel=1)
 
     def _add_labels(self, content: bytes, classes: Mapping[int, int]) -> None:
         try:
@@ -86,9 +90,10 @@ class Labeller:
                 scores, best = _summary(values, count, top)
             else:
                 continue
+            name = self._names[place]
             found += [
-                Finding(self._names[place], int(i), labels and labels[i], float(scores[i])) for i in best
-            ]  # type: ignore[arg-type]
+                Finding(name, i, labels[i] if labels else None, float(scores[i])) for i in best.tolist()
+            ]
         return found
 
     def _detections(self, outputs: Sequence[np.ndarray], top: int) -> list[Finding]:

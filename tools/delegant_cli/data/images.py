@@ -65,6 +65,8 @@ class ImageReader:
         return stored((levels - np.c_[list(mean)]) / np.c_[list(std)], tensor)
 
     def read(self, image: Image.Image) -> np.ndarray:
+        if not self._takes_any_size:  # A JPEG decodes several times faster at a fraction of its size.
+            image.draft(None, (2 * max(self._width, self._height),) * 2)
         ImageOps.exif_transpose(image, in_place=True)
         image = _opaque(image, _MODES[self._channels])
         if not self._takes_any_size:

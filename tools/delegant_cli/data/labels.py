@@ -11,7 +11,7 @@ _NAME_COLUMNS = ("display_name", "name", "label")
 def parse_labels(content: bytes, classes: Sequence[int]) -> dict[int, list[str]]:
     """For each count in `classes` that the file fits, that many labels. Raises if it fits none."""
     try:
-        lines = [line.strip() for line in content.decode("utf-8-sig").strip().splitlines()]
+        lines = [line.strip() for line in content.decode("utf-8-sig").rstrip().splitlines()]
     except UnicodeDecodeError as error:
         raise ValueError(f"it is not UTF-8 text (at byte {error.start}); save it as UTF-8") from None
     if any("\0" in line for line in lines):

@@ -37,29 +37,33 @@ function showGraph(index) {
     const [column, row] = layout.places[at];
     const names = [...item.inputs, ...item.outputs].map((tensor) => tensor.name);
     const words = [item.op, item.owner, ...names].join("\n").toLowerCase();
-    return { ...item, words, x: MARGIN + WIDTH / 2 + (column - left) * COLUMN, y: 20 + row * ROW };
+    return { ...item, words, row, x: MARGIN + WIDTH / 2 + (column - left) * COLUMN, y: 20 + row * ROW };
   });
   size = boxes.reduce(
     ([width, height], box) => [Math.max(width, box.x + WIDTH / 2 + MARGIN), Math.max(height, box.y + ROW)], [1, 1]);
   svg.replaceChildren();
   svg.setAttribute("viewBox", `0 0 ${size.join(" ")}`);
-  edges = layout.edges.map(([from, to]) => drawEdge(boxes[from], boxes[to]));
+  const leftmost = [];
+  for (const box of boxes) leftmost[box.row] = Math.min(leftmost[box.row] ?? Infinity, box.x);
+  edges = layout.edges.map(([from, to]) => drawEdge(boxes[from], boxes[to], leftmost));
   boxes.forEach(drawBox);
   listChoices(graph);
   search.value = "";
-  zoomTo(Math.max(0.7, Math.min(1, (view.clientWidth - 20) / size[0])));
+  zoomTo(Math.max(0.9, Math.min(1, (view.clientWidth - 20) / size[0])));
   highlight(null);
   choose(null);
   const top = boxes.reduce((best, box) => (box.y < best.y ? box : best), boxes[0]);
   if (top) reveal(top);
 }
 
-function drawEdge(from, to) {
-  const rows = Math.round((to.y - from.y) / ROW), start = from.y + HEIGHT;
+function drawEdge(from, to, leftmost) {
+  const rows = to.row - from.row, start = from.y + HEIGHT;
   let d = `M${from.x} ${start} C${from.x} ${start + 14} ${to.x} ${to.y - 14} ${to.x} ${to.y}`;
   if (rows > 1) {
-    // It runs down the gutter to the left of its source, clear of the boxes in between.
-    const x = from.x - WIDTH / 2 - Math.min(60, 4 + 3 * rows), [high, low] = [start + 11, to.y - 11];
+    // It runs down the left of every box in between. Longer edges run further out.
+    const inside = leftmost.slice(from.row + 1, to.row).reduce((a, b) => Math.min(a, b), Infinity);
+    const x = Math.min(from.x, inside - WIDTH / 2 - Math.min(70, 4 + 3 * rows));
+    const high = start + 11, low = to.y - 11;
     d = `M${from.x} ${start} Q${from.x} ${high} ${(from.x + x) / 2} ${high} T${x} ${high + 14}
          V${low - 14} Q${x} ${low} ${(to.x + x) / 2} ${low} T${to.x} ${to.y}`;
   }
