@@ -10,6 +10,7 @@ from one_op import (
     agrees,
     broadcastable_shapes,
     draw,
+    every_value,
     fixed,
     limits,
     pick,

@@ -44,6 +44,11 @@ def test_a_huge_window_costs_only_what_it_covers():
     np.testing.assert_array_equal(result, np.full((1, 2, 2, 1), 1.5))
 
 
+def test_an_empty_batch_costs_nothing():
+    x = plain(np.empty((0, 2**30, 1, 1)))
+    assert run("AVERAGE_POOL_2D", [x], FLOAT, filter_height=2**30, filter_width=1).shape == x.values.shape
+
+
 def test_refusals():
     x, sizes = plain(np.ones((1, 2, 2, 1))), {"filter_height": 1, "filter_width": 1}
     refuses("positive", "MAX_POOL_2D", [x], FLOAT)

@@ -5,8 +5,8 @@ import math
 import numpy as np
 
 from delegant.conventions.fixed_point import round_half_away
-from delegant.model.graph import Node, Tensor
-from delegant.model.types import PACKED_BITS
+from delegant.model.graph import Node, Quantization, Tensor
+from delegant.model.types import PACKED_BITS, Shape
 
 ACTIVATION_BOUNDS = {
     "RELU": (0.0, math.inf),
@@ -30,23 +30,51 @@ def scale_and_zero(tensor: Tensor) -> tuple[float, int]:
     return scale, zero
 
 
-def scales_and_zeros(tensor: Tensor) -> tuple[np.ndarray, np.ndarray]:
-    """The float32 scales and int32 zero points of any quantized tensor, shaped to broadcast against it.
-
-    A scale may be zero: converters give that to a channel of zeros.
-    """
+def _checked_parameters(tensor: Tensor) -> Quantization:
+    """A scale may be zero: converters give that to a channel of zeros."""
     if (quantization := tensor.quantization) is None:
         raise ValueError(f"{tensor} must have scales and zero points")
-    scales, zeros, axis = quantization.scales, quantization.zero_points, quantization.axis
-    if not ((scales >= 0) & (scales < math.inf)).all():
+    scales, zeros = quantization.scales, quantization.zero_points
+    # Some block quantizers give a block the sign of its largest value.
+    if not np.isfinite(scales).all() or (not quantization.block_size and (scales < 0).any()):
         raise ValueError(f"{tensor} has a scale that is negative or not finite")
     if ((zeros < -(2**31)) | (zeros >= 2**31)).any():
         raise ValueError(f"{tensor} has a zero point that does not fit 32 bits")
-    zeros = zeros.astype(np.int32)
-    if block := quantization.block_size:
-        if not tensor.rank or tensor.shape[-1] % block or scales.size * block != tensor.size:
-            raise ValueError(f"{scales.size} blocks of {block} do not make up {tensor}")
-        return scales.repeat(block).reshape(tensor.shape), zeros.repeat(block).reshape(tensor.shape)
+    return quantization
+
+
+def is_blockwise(tensor: Tensor) -> bool:
+    return bool(tensor.quantization and tensor.quantization.block_size)
+
+
+def block_grid(tensor: Tensor) -> Shape:
+    """The shape in which a blockwise constant's scales lie. Along each axis they share it out equally."""
+    quantization = _checked_parameters(tensor)
+    block = quantization.block_shape or (*(1,) * (tensor.rank - 1), quantization.block_size)
+    if tensor.data is None or len(block) != tensor.rank or np.mod(tensor.shape, block).any():
+        raise ValueError(f"{tensor} must be a constant that divides into blocks of {list(block)}")
+    grid, scales = (
+        tuple(size // step for size, step in zip(tensor.shape, block, strict=True)),
+        quantization.scales,
+    )
+    if scales.size == math.prod(grid):
+        return grid
+    if scales.ndim != len(grid) or any(a not in (1, b) for a, b in zip(scales.shape, grid, strict=True)):
+        raise ValueError(f"{scales.size} scales do not fit the {math.prod(grid)} blocks of {tensor}")
+    return scales.shape
+
+
+def scales_and_zeros(tensor: Tensor) -> tuple[np.ndarray, np.ndarray]:
+    """The float32 scales and int32 zero points of any quantized tensor, shaped to broadcast against it."""
+    quantization = _checked_parameters(tensor)
+    scales, zeros, axis = quantization.scales, quantization.zero_points.astype(np.int32), quantization.axis
+    if quantization.block_size:
+        grid = block_grid(tensor)
+        scales, zeros = scales.reshape(grid), zeros.reshape(grid)
+        for axis, (size, count) in enumerate(zip(tensor.shape, grid, strict=True)):
+            if size != count:
+                scales, zeros = scales.repeat(size // count, axis), zeros.repeat(size // count, axis)
+        return scales, zeros
     if quantization.is_per_tensor:
         return scales.reshape(()), zeros.reshape(())
     if not 0 <= axis < tensor.rank or tensor.shape[axis] != scales.size:

@@ -4,7 +4,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from delegant.conventions.quantization import scale_and_zero, scales_and_zeros
+from delegant.conventions.quantization import is_blockwise, scale_and_zero, scales_and_zeros
 from delegant.model.graph import Node, Tensor
 
 
@@ -36,7 +36,7 @@ def operands(node: Node) -> Operands:
 def weight_scales(node: Node) -> np.ndarray:
     """The weights' float32 scales, flat: a single one, or one for each output channel."""
     _, weights, _, axis = operands(node)
-    if weights.quantization and weights.quantization.block_size:
+    if is_blockwise(weights):
         raise ValueError(f"{weights} cannot be quantized in blocks here")
     scales = scales_and_zeros(weights)[0]
     if scales.size != 1 and scales.ndim != weights.rank - axis:
@@ -59,7 +59,7 @@ def effective_scales(node: Node) -> np.ndarray:
     x, scales = operands(node).input, weight_scales(node)
     input_scale, output_scale = scale_and_zero(x)[0], scale_and_zero(node.outputs[0])[0]
     if node.op == "BATCH_MATMUL":
-        return (np.float32(input_scale) * scales).astype(np.float64) / output_scale
+        return np.asarray(np.float32(input_scale) * scales, np.float64) / output_scale
     return input_scale * scales.astype(np.float64) / output_scale
 
 
@@ -72,5 +72,6 @@ def quantizes_asymmetrically(node: Node) -> bool:
     if node.op == "CONV_2D":
         scales = weight_scales(node)
         return x.shape[3] != weights.shape[3] or bool((scales != scales[0]).any())
-    is_blockwise = bool(weights.quantization and weights.quantization.block_size)
-    return is_blockwise or bool(node.options.get("asymmetric_quantize_inputs", True))
+    # Of the two blockwise forms, the one without a block shape ignores the option.
+    is_forced = weights.quantization and is_blockwise(weights) and not weights.quantization.block_shape
+    return bool(is_forced) or bool(node.options.get("asymmetric_quantize_inputs", True))

@@ -35,11 +35,13 @@ class FloatFamily(Family):
 
         def declare(kernel: Implementation) -> Implementation:
             def run(node: Node, *inputs: Array) -> Array:
-                half = node.inputs[typed_input]
+                half, output = node.inputs[typed_input], node.outputs[0]
+                if not output.size and len(node.outputs) == 1 and not output.is_dynamic:
+                    return np.empty(output.shape, output.dtype)  # Its other sizes may be too large to walk.
                 if half.type not in _HALVES:
                     return kernel(node, *inputs)
                 wide = (x if x is None or x.dtype != half.dtype else x.astype(np.float32) for x in inputs)
-                return kernel(_widened(node, half.type), *wide).astype(node.outputs[0].dtype)
+                return kernel(_widened(node, half.type), *wide).astype(output.dtype)
 
             register(run)
             return kernel

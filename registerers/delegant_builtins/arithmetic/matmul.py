@@ -4,12 +4,11 @@ import math
 
 import numpy as np
 
-from delegant import Node, Shape, Tensor
-from delegant.conventions.quantization import dequantize, quantize_rows, scales_and_zeros
+from delegant import Node, Shape
 from delegant.conventions.weights import operands
 from delegant_builtins.arithmetic.half import FloatFamily
 from delegant_builtins.arithmetic.rules import broadcast_shape, output_of
-from delegant_builtins.arithmetic.values import Array, activated
+from delegant_builtins.arithmetic.values import Array
 from delegant_builtins.arithmetic.weighted import check_quantization, check_types, weighted_sum
 from delegant_builtins.checks import require, require_rank, require_same_type, require_type
 
@@ -25,10 +24,6 @@ _MATMUL_WEIGHTS = {"FLOAT32": "FLOAT32 INT8", "INT8": "INT8", "INT16": "INT16 IN
 _CURVED_ACTIVATIONS = {"TANH": np.tanh, "SIGN_BIT": np.signbit}
 
 
-def _is_blockwise(weights: Tensor) -> bool:
-    return bool(weights.quantization and weights.quantization.block_size)
-
-
 def _is_shuffled(node: Node) -> bool:
     return bool(node.options["weights_format"] != "DEFAULT")
 
@@ -41,11 +36,8 @@ def _dense_shape(node: Node) -> list[Shape]:
     check_types(node, _DENSE_WEIGHTS)
     output = node.outputs[0] if _is_shuffled(node) and node.outputs else output_of(node)
     require_type(output, "UINT8 INT16" if x.type == "UINT8" else x.type)
+    check_quantization(node)
     is_dynamic_range = operands(node).kind == "dynamic"
-    if is_dynamic_range and _is_blockwise(weights):
-        scales_and_zeros(weights)
-    else:
-        check_quantization(node)
     activation = node.options["fused_activation_function"]
     require(is_dynamic_range or activation not in _CURVED_ACTIVATIONS, f"it cannot fuse {activation}")
     if node.options["keep_num_dims"] or not depth:
@@ -70,12 +62,7 @@ def fully_connected(node: Node, x: Array, weights: Array, bias: Array | None = N
     rows = x.reshape(math.prod(shape[:-1]), depth)
     if _is_shuffled(node):
         weights = weights.reshape(units // 4, depth // 16, 4, 16).swapaxes(1, 2).reshape(units, depth) ^ 0x80
-    if operands(node).kind == "dynamic" and _is_blockwise(node.inputs[1]):
-        steps, scales = quantize_rows(rows, asymmetric=True)
-        sums = steps @ dequantize(weights, node.inputs[1]).T * scales
-        result = activated(node, sums if bias is None else sums + bias.ravel())
-    else:
-        result = weighted_sum(node, rows, weights, bias, lambda x, weights: x @ weights.T)
+    result = weighted_sum(node, rows, weights, bias, lambda x, weights: x @ weights.T)
     if curve := _CURVED_ACTIVATIONS.get(node.options["fused_activation_function"]):
         result = curve(result).astype(np.float32)
     # The shuffled form's second output is only its scratch space.
@@ -101,8 +88,10 @@ def _matmul_shape(node: Node) -> list[Shape]:
 
 @family.op("BATCH_MATMUL", shapes=_matmul_shape, versions=5, inputs=2, types=" ".join(_MATMUL_WEIGHTS))
 def batch_matmul(node: Node, left: Array, right: Array) -> Array:
+    def contract(left: Array, right: Array) -> Array:
+        return left @ (right.mT if node.options["adj_y"] else right)
+
     left = left.mT if node.options["adj_x"] else left
-    right = right.mT if node.options["adj_y"] else right
     if _gives_raw_sums(node):
-        return (left.astype(np.float64) @ right.astype(np.float64)).astype(np.int32)
-    return weighted_sum(node, left, right, None, np.matmul)
+        return contract(left.astype(np.float64), right.astype(np.float64)).astype(np.int32)
+    return weighted_sum(node, left, right, None, contract)

@@ -57,12 +57,10 @@ def resize_bilinear(node: Node, x: Array, size: Array) -> Array:
     rows, columns = bilinear_samples(node, 1), bilinear_samples(node, 2)
     values = x.astype(np.float64 if x.dtype.kind == "i" else np.float32, copy=False)
     down, across = rows.weights[:, None, None], columns.weights[:, None]
-    top, bottom = values[:, rows.lower] * (1 - down), values[:, rows.upper] * down
-    blend = (
-        top[:, :, columns.lower] * (1 - across)
-        + bottom[:, :, columns.lower] * (1 - across)
-        + top[:, :, columns.upper] * across
-        + bottom[:, :, columns.upper] * across
+    blend: Array = sum(
+        values[:, row[:, None], column] * row_weight * column_weight
+        for column, column_weight in ((columns.lower, 1 - across), (columns.upper, across))
+        for row, row_weight in ((rows.lower, 1 - down), (rows.upper, down))
     )
     if x.dtype == np.float32:
         return blend

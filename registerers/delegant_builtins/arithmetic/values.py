@@ -50,5 +50,5 @@ def activated(node: Node, values: Array) -> Array:
 
 
 def stored(node: Node, steps: Array) -> Array:
-    """Int64 steps from the output's zero point, as the output holds them after any fused activation."""
+    """Whole steps from the output's zero point, as the output holds them after any fused activation."""
     return activated(node, steps + scale_and_zero(node.outputs[0])[1])

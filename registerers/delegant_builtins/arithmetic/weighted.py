@@ -7,7 +7,14 @@ import numpy as np
 
 from delegant import Node
 from delegant.conventions import fixed_point
-from delegant.conventions.quantization import quantize_rows, scale_and_zero
+from delegant.conventions.quantization import (
+    block_grid,
+    dequantize,
+    is_blockwise,
+    quantize_rows,
+    scale_and_zero,
+    scales_and_zeros,
+)
 from delegant.conventions.weights import (
     effective_scales,
     operands,
@@ -16,7 +23,7 @@ from delegant.conventions.weights import (
     weight_zero,
 )
 from delegant_builtins.arithmetic.rules import require_scales, require_symmetric_int16
-from delegant_builtins.arithmetic.values import Array, activated, stored
+from delegant_builtins.arithmetic.values import Array, activated, centered, scale_of, stored
 from delegant_builtins.checks import require, require_type
 
 Contraction = Callable[[Array, Array], Array]
@@ -25,10 +32,16 @@ Contraction = Callable[[Array, Array], Array]
 _BIAS_TYPES = {"FLOAT32": "FLOAT32", "UINT8": "INT32", "INT8": "INT32", "INT16": "INT32 INT64"}
 
 
+def _has_blocks(node: Node) -> bool:
+    return node.op in ("FULLY_CONNECTED", "BATCH_MATMUL") and is_blockwise(node.inputs[1])
+
+
 def check_types(node: Node, weight_types: Mapping[str, str]) -> None:
     """`weight_types` gives, for each type of input, those that the weights may have."""
     x, weights, bias, axis = operands(node)
-    require_type(weights, weight_types[x.type])
+    if _has_blocks(node):
+        require_type(x, "FLOAT32 INT8")
+    require_type(weights, "INT2 INT4 UINT4 INT8 UINT8 INT16" if _has_blocks(node) else weight_types[x.type])
     if bias:
         require_type(bias, _BIAS_TYPES[x.type])
         require(bias.size == weights.shape[axis], f"{bias} must hold {weights.shape[axis]} values")
@@ -36,6 +49,12 @@ def check_types(node: Node, weight_types: Mapping[str, str]) -> None:
 
 def check_quantization(node: Node) -> None:
     parts = operands(node)
+    if _has_blocks(node):
+        block_grid(parts.weights)
+        require_scales(parts.input, node.outputs[0])
+        if parts.kind == "integer" and parts.bias:
+            scales_and_zeros(parts.bias)
+        return
     if parts.kind != "float":
         weight_scales(node)
     if parts.kind == "integer":
@@ -46,11 +65,27 @@ def check_quantization(node: Node) -> None:
 
 def weighted_sum(node: Node, x: Array, weights: Array, bias: Array | None, contract: Contraction) -> Array:
     """The node's output. A dynamic-range op quantizes each image of `x`, or each row of a matrix."""
+    if _has_blocks(node):
+        return _blockwise(node, x, weights, bias, contract)
     kind = operands(node).kind
     if kind == "integer":
         return stored(node, _rescaled(node, _integer_sums(node, x, weights, bias, contract)))
     sums = contract(x, weights) if kind == "float" else _dynamic_sums(node, x, weights, contract)
     return activated(node, sums if bias is None else sums + bias.ravel())
+
+
+def _blockwise(node: Node, x: Array, weights: Array, bias: Array | None, contract: Contraction) -> Array:
+    """The scale changes within each sum, so it is taken over real weights."""
+    parts = operands(node)
+    reals = dequantize(weights, parts.weights)
+    if parts.kind == "dynamic":
+        steps, scales = quantize_rows(x, quantizes_asymmetrically(node))
+        sums = contract(steps, reals) * scales
+        return activated(node, sums if bias is None else sums + bias.ravel())
+    sums = contract(centered(x, parts.input) * scale_of(parts.input), reals.astype(np.float64))
+    if parts.bias and bias is not None:
+        sums += dequantize(bias, parts.bias).ravel()
+    return stored(node, fixed_point.round_half_away(sums / scale_of(node.outputs[0])))
 
 
 def _exact_type(node: Node) -> type[np.floating]:
@@ -87,7 +122,7 @@ def _rescaled(node: Node, sums: Array) -> Array:
     scales = effective_scales(node)
     is_plain_dense = node.options.get("weights_format") == "DEFAULT"
     if is_plain_dense and weights.type != "INT16":
-        return np.clip(fixed_point.round_half_away(sums * scales), -(2**31), 2**31).astype(np.int64)
+        return fixed_point.round_half_away(sums * scales)
     has_narrow_sums = (bias.type if bias else node.options.get("quantized_bias_type")) == "INT32"
     is_wide = weights.type == "INT16" or (x.type == "INT16" and not has_narrow_sums)
     rescale = fixed_point.rescale_wide if is_wide else fixed_point.rescale
