@@ -1,0 +1,1 @@
+"""Loads TensorFlow's formats. Each becomes entries: graphs, with their variables' values at hand."""
