@@ -9,12 +9,12 @@ import pytest
 
 from cli import models
 from cli.test_batch import assert_survives_a_killed_worker
-from delegant_cli.batch import BatchRunner
+from delegant_cli.batch import BatchRunner, run_batch
 from delegant_cli.batch.engines import ray_session
 
 
 @pytest.mark.skipif(not importlib.util.find_spec("ray"), reason="needs the ray extra")
-def test_on_a_local_ray(installed, tmp_path):
+def test_on_a_local_ray(installed, tmp_path, capsys):
     with ray_session("local", cpus=2) as ray:
         assert [node["NodeManagerAddress"] for node in ray.nodes()] == ["127.0.0.1"]
         seen = ray.get(ray.remote(lambda: (os.environ["RAY_USAGE_STATS_ENABLED"], Path.home())).remote())
@@ -32,4 +32,9 @@ def test_on_a_local_ray(installed, tmp_path):
         creators = log.read_text().split()
         assert len(creators) == len(set(creators))
 
+        capsys.readouterr()
         assert_survives_a_killed_worker(tmp_path, ray="local")
+        assert not capsys.readouterr().out
+
+        with pytest.raises(RuntimeError, match="unresolved custom op: Mystery"):
+            run_batch(models.chain("Mystery"), tmp_path / "in.parquet", ray="local")

@@ -23,7 +23,7 @@ from delegant_cli.batch.results import Done, Task
 from delegant_cli.batch.sources import Chunk
 
 RETRIES = 3  # A chunk that kills its worker every time must end the job, not hold it for ever.
-_QUIET = {"logging_level": logging.ERROR, "log_to_driver": False}  # Results may be going to standard output.
+_QUIET = {"logging_level": logging.ERROR, "log_to_driver": False}
 
 _task: Task  # In a pool's worker.
 
@@ -65,7 +65,13 @@ class _Actor:
 
     def __call__(self, batch: Mapping[str, np.ndarray]) -> dict[str, Any]:
         """Results travel pickled, so that Ray need not find one schema for them."""
-        return {"done": [pickle.dumps(self._task(pickle.loads(chunk))) for chunk in batch["chunk"]]}
+        return {"done": [pickle.dumps(self._run(pickle.loads(chunk))) for chunk in batch["chunk"]]}
+
+    def _run(self, chunk: Chunk) -> Done | str:
+        try:
+            return self._task(chunk)
+        except (ValueError, RuntimeError) as error:  # Such as an unknown op. Ray would bury the message.
+            return str(error)
 
 
 def on_ray(
@@ -93,12 +99,11 @@ def on_ray(
         )
         try:
             for row in results.iter_rows():
-                yield pickle.loads(row["done"])
+                if isinstance(done := pickle.loads(row["done"]), str):
+                    raise RuntimeError(done)
+                yield done
         except ray.exceptions.RayError as error:
-            cause = error
-            while inner := getattr(cause, "cause", None) or cause.__cause__:
-                cause = inner
-            raise RuntimeError(f"A Ray worker failed: {cause}") from error
+            raise RuntimeError(f"Ray gave up on the job: {str(error) or type(error).__name__}") from error
 
 
 @contextmanager

@@ -3,7 +3,7 @@
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, nullcontext
+from contextlib import closing, nullcontext, redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Unpack
@@ -66,7 +66,9 @@ def run_batch(
             advance(done.records, total=total)
             yield done.encoded
 
-    with atomic_file(output) if output else nullcontext(sys.stdout.buffer) as file, closing(engine):
+    # Ray prints news of dead workers, which must not land among the results.
+    destination = atomic_file(output) if output else nullcontext(sys.stdout.buffer)
+    with destination as file, redirect_stdout(sys.stderr), closing(engine):
         if as_parquet:
             write_parquet(encoded(), file)
         else:

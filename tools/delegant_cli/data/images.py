@@ -28,7 +28,7 @@ def open_picture(file: IO[bytes]) -> Iterator[Image.Image]:
             yield image
     except UnidentifiedImageError:
         raise ValueError("it is not a .npy array, a picture or a recording in a known format") from None
-    except (OSError, SyntaxError, Image.DecompressionBombError) as error:
+    except (OSError, SyntaxError, TypeError, Image.DecompressionBombError) as error:
         raise ValueError(f"the picture cannot be read: {error}") from error
 
 
