@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from delegant import Graph, GraphBuilder, Model, read_model
+from delegant import Graph, GraphBuilder, Model, read_model, write_model
 
 Arrays = Sequence[np.ndarray]
 
@@ -15,11 +15,15 @@ Arrays = Sequence[np.ndarray]
 @dataclass(frozen=True, eq=False)
 class Case:
     name: str
-    content: bytes
+    source: bytes | Model  # Most cases are only offered and declined, and so never need writing out.
     rounds: Sequence[Arrays]  # The inputs of each invoke, in order.
     is_network: bool = False  # Errors add up along it, so it is judged node by node.
     kept_off: Sequence[int] = ()  # Nodes that the delegate is not offered.
     expected: Arrays | None = None  # An author's outputs for the first round, in place of the reference's.
+
+    @cached_property
+    def content(self) -> bytes:
+        return write_model(self.source) if isinstance(self.source, Model) else self.source
 
     @cached_property
     def model(self) -> Model:

@@ -43,7 +43,7 @@ def allowance(
     share = max(tolerance, 2 * float(ml_dtypes.finfo(expected.dtype).eps))
     allowed = share * max(size, _FLOAT_FLOOR)
     if gain := max(map(_dynamic_range_gain, nodes), default=0.0):
-        allowed = max(allowed, _DYNAMIC_RANGE_TOLERANCE * max(size, gain * input_peak))
+        allowed = max(allowed, _DYNAMIC_RANGE_TOLERANCE * max(size, gain * float(input_peak)))
     return allowed
 
 

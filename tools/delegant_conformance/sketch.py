@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from delegant import Graph, GraphBuilder, Model, Quantization, Shape, Tensor, dtype_of, write_model
+from delegant import Graph, GraphBuilder, Model, Quantization, Shape, Tensor, dtype_of
 from delegant_conformance.case import Case
 from delegant_conformance.values import Span, draw, stored_bounds
 
@@ -175,5 +175,5 @@ class Sketch:
         return len(self.bodies)
 
     def case(self, name: str, outputs: Sequence[Tensor], is_network: bool) -> Case:
-        content = write_model(Model((self.builder.graph(*outputs), *self.bodies)))
-        return Case(name, content, [[feed[n] for feed in self._feeds] for n in range(ROUNDS)], is_network)
+        model = Model((self.builder.graph(*outputs), *self.bodies))
+        return Case(name, model, [[feed[n] for feed in self._feeds] for n in range(ROUNDS)], is_network)

@@ -16,6 +16,7 @@ from delegant import (
     Interpreter,
     InterpreterWithCustomOps,
     Limits,
+    Model,
     OpResolverType,
     entry_points,
     load_delegate,
@@ -109,17 +110,24 @@ class Subject:
         }
         return [load_delegate(self._target, self._settings.options, **symbols)]
 
-    def open(self, case: Case, delegates: Sequence[Delegate] | None = None, **settings: Any) -> Interpreter:
+    def open(
+        self,
+        case: Case,
+        delegates: Sequence[Delegate] | None = None,
+        model: Model | bytes = b"",
+        **settings: Any,
+    ) -> Interpreter:
         return InterpreterWithCustomOps(
             custom_op_registerers=[
                 *self._settings.registerers,
                 *([self._target] if self.kind == "ops" else []),
             ],
-            model_content=case.content,
             experimental_delegates=self.delegates() if delegates is None else delegates,
             experimental_op_resolver_type=OpResolverType.BUILTIN_REF,
             delegate_limits={self.name: Limits(skip_nodes=case.kept_off)} if case.kept_off else None,
-            **{"strict_delegates": True, **settings},
+            model_content=model or case.content,
+            strict_delegates=True,
+            **settings,
         )
 
     def reference(self, content: bytes) -> Interpreter:

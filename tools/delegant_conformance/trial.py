@@ -1,6 +1,7 @@
 """What a check works with."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -40,9 +41,7 @@ class Trial:
         self.enter("close")
         interpreter.close()
 
-    def open(
-        self, case: Case, delegates: Sequence[Delegate] | None = None, **settings: object
-    ) -> Interpreter:
+    def open(self, case: Case, delegates: Sequence[Delegate] | None = None, **settings: Any) -> Interpreter:
         self.enter("claim")
         return self.subject.open(case, delegates, **settings)
 

@@ -65,6 +65,7 @@ class Server:
             return None
         trial, library = self._trial, self._library
         if request.action == "list":
+            self._enter("load")
             names = library.names()
             return Inventory(trial.subject.name, trial.subject.kind, names, library.ops_without_cases(names))
         case = library.case(request.case)

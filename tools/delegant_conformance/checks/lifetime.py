@@ -16,7 +16,6 @@ from delegant import (
     Tensor,
     Verdict,
     counters,
-    write_model,
 )
 from delegant_conformance.case import Case
 from delegant_conformance.nodewise import invoke
@@ -68,9 +67,7 @@ def _sabotaged(case: Case) -> Case:
     graph = replace(
         graph, tensors=(*graph.tensors, output), nodes=(*graph.nodes, node), outputs=(*graph.outputs, output)
     )
-    return replace(
-        case, content=write_model(replace(case.model, subgraphs=(graph, *case.model.subgraphs[1:])))
-    )
+    return replace(case, source=replace(case.model, subgraphs=(graph, *case.model.subgraphs[1:])))
 
 
 def teardown(trial: Trial, case: Case) -> None:

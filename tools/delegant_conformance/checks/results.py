@@ -19,12 +19,12 @@ _CANARY = bytes(range(0xA0, 0xE0))  # As long as the gap that follows each tenso
 def claimed_ops(trial: Trial, case: Case, delegates: Sequence[Delegate]) -> list[str]:
     """The ops of the nodes that the plugin takes."""
     try:
-        interpreter = trial.open(case, delegates)
-    except (ValueError, RuntimeError):
+        interpreter = trial.open(case, delegates, model=case.source)
+    except (ValueError, RuntimeError) as error:
         if case.expected is None:
             trial.on_reference(case)
-        raise
-    rows = (row for graph in case.model.subgraphs for row in interpreter.placement(graph.index))
+        raise Fault(str(error), "claims") from error
+    rows = (row for graph in interpreter.model.subgraphs for row in interpreter.placement(graph.index))
     ops = [row.op for row in rows if row.owner == trial.subject.name]
     trial.close(interpreter)
     return ops
