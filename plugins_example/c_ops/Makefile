@@ -2,6 +2,7 @@ PYTHON ?= python
 OUT ?= .
 CFLAGS ?= -O2 -Wall
 INCLUDE := $(shell $(PYTHON) -c "import delegant; print(delegant.c_include_dir())")
+$(if $(INCLUDE),,$(error Install delegant, or set PYTHON to an interpreter that has it))
 
 all: $(OUT)/c_ops.so
 
