@@ -1,10 +1,54 @@
 """The default delegate: compiles each partition to machine code for its exact shapes."""
 
-from delegant import Decline, Delegate, Node, Verdict
+import os
+import warnings
+from collections.abc import Mapping
+from functools import cache
+from typing import Any
+
+from delegant import ACCEPT, Decline, Delegate, DelegateWarning, Kernel, Offer, Partition, Verdict
+from delegant_jit.execute.kernel import CompiledKernel
+from delegant_jit.execute.loader import initialize
+from delegant_jit.lower import refusal
+from delegant_jit.targets import choose_target
+
+__all__ = ["Jit"]
+
+_MOST_THREADS = 256
+
+
+@cache
+def _obstacle() -> str | None:
+    try:
+        initialize()
+    except (ImportError, OSError) as error:
+        message = f"Models will run on the slow reference kernels, because LLVM cannot be used here: {error}"
+        warnings.warn(message, DelegateWarning, stacklevel=1)
+        return f"LLVM cannot be used here: {error}"
+    return None
+
+
+def _usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 class Jit(Delegate):
-    name = "jit"
+    """Its one option is `target`, an instruction set to use in place of the processor's best."""
 
-    def claim(self, node: Node) -> Verdict:
-        return Decline(f"{node.op} has no compiled form")
+    name = "jit"
+    keep_kernels = True
+
+    def __init__(self, options: Mapping[str, Any] | None = None) -> None:
+        super().__init__(options)
+        if unknown := self.options.keys() - {"target"}:
+            raise ValueError(f"it has no option {min(unknown)!r}, only 'target'")
+        self.target = None if _obstacle() else choose_target(self.options.get("target"))
+
+    def select(self, offer: Offer) -> Mapping[int, Verdict]:
+        reasons = {node.index: _obstacle() or refusal(node, offer.host) for node in offer.nodes}
+        return {index: Decline(reason) if reason else ACCEPT for index, reason in reasons.items()}
+
+    def compile(self, partition: Partition) -> Kernel:
+        assert self.target
+        threads = min(partition.host.num_threads, _usable_cores(), _MOST_THREADS)
+        return CompiledKernel(partition, self.target, threads)

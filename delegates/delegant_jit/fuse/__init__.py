@@ -1,0 +1,1 @@
+"""Second stage: merges operators into as few passes over memory as it can."""

@@ -1,0 +1,1 @@
+"""The compiler's own form: stages that loop over strided views and evaluate expressions."""
