@@ -16,10 +16,47 @@ from delegant_convert.editing.values import Op, Value, is_known, unknown_size
 
 COMPARISONS = frozenset(["EQUAL", "NOT_EQUAL", "LESS", "LESS_EQUAL", "GREATER", "GREATER_EQUAL"])
 ARITHMETIC = frozenset(
-    ["ADD", "SUB", "MUL", "DIV", "POW", "MAXIMUM", "MINIMUM", "SQUARED_DIFFERENCE", "FLOOR_DIV", "FLOOR_MOD", "ATAN2"]
+    [
+        "ADD",
+        "SUB",
+        "MUL",
+        "DIV",
+        "POW",
+        "MAXIMUM",
+        "MINIMUM",
+        "SQUARED_DIFFERENCE",
+        "FLOOR_DIV",
+        "FLOOR_MOD",
+        "ATAN2",
+    ]
 )
 UNARY = frozenset(
-    ["ABS", "CEIL", "COS", "ELU", "ERF", "EXP", "FLOOR", "GELU", "HARD_SWISH", "LEAKY_RELU", "LOG", "LOGISTIC", "NEG", "RELU", "RELU6", "RELU_0_TO_1", "RELU_N1_TO_1", "ROUND", "RSQRT", "SIGN", "SIN", "SQRT", "SQUARE", "TANH"]
+    [
+        "ABS",
+        "CEIL",
+        "COS",
+        "ELU",
+        "ERF",
+        "EXP",
+        "FLOOR",
+        "GELU",
+        "HARD_SWISH",
+        "LEAKY_RELU",
+        "LOG",
+        "LOGISTIC",
+        "NEG",
+        "RELU",
+        "RELU6",
+        "RELU_0_TO_1",
+        "RELU_N1_TO_1",
+        "ROUND",
+        "RSQRT",
+        "SIGN",
+        "SIN",
+        "SQRT",
+        "SQUARE",
+        "TANH",
+    ]
 )
 _BROADCASTING = ARITHMETIC | COMPARISONS | {"LOGICAL_AND", "LOGICAL_OR", "SELECT_V2"}
 _SAME_SHAPE = UNARY | {"CAST", "LOGICAL_NOT", "SOFTMAX", "QUANTIZE", "DEQUANTIZE", "FAKE_QUANT"}

@@ -42,7 +42,9 @@ class Emitter:
         """A builtin with one output, whose type follows from the inputs' unless it is given."""
         return self.ops(name, inputs, [type], **options)[0]
 
-    def ops(self, name: str, inputs: Iterable[Operand], types: Sequence[str | None], /, **options: Any) -> list[Value]:
+    def ops(
+        self, name: str, inputs: Iterable[Operand], types: Sequence[str | None], /, **options: Any
+    ) -> list[Value]:
         """A builtin with one output for each of `types`."""
         operands = self._operands(inputs)
         key = (name, *operands, *types, *options.items())

@@ -1,11 +1,9 @@
 """Where rules are declared, by Delegant and by plugins."""
 
 from collections.abc import Callable
-from functools import cache
-from importlib import metadata
 from typing import Any, TypeVar
 
-import pluggy
+from delegant import REGISTERERS, entry_points, hooks_of
 
 Rule = Callable[..., Any]
 Declared = TypeVar("Declared", bound=Rule)
@@ -35,18 +33,10 @@ builtin = Rules()
 def installed_rules() -> tuple[dict[str, Rules], list[str]]:
     """Each installed registerer's rules, and a line about each one that is broken."""
     found, broken = {}, []
-    for point in sorted(metadata.entry_points(group="delegant.registerers"), key=lambda point: point.name):
+    for point in entry_points(REGISTERERS):
         try:
-            found[point.name] = _rules_of(point)
+            hooks_of(point).delegant_register_conversions(rules=(rules := Rules()))
+            found[point.name] = rules
         except Exception as error:
             broken.append(f"The plugin {point.name!r} failed to load: {type(error).__name__}: {error}")
     return found, broken
-
-
-@cache
-def _rules_of(point: metadata.EntryPoint) -> Rules:
-    manager, rules = pluggy.PluginManager("delegant"), Rules()
-    manager.register(point.load(), point.name)
-    if hook := getattr(manager.hook, "delegant_register_conversions", None):
-        hook(rules=rules)
-    return rules

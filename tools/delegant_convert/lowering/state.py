@@ -56,7 +56,9 @@ class State:
     def table(self, graph: "Emitter", table: Resource, key_type: str, value_type: str) -> Value:
         self._tables[table] = key_type, value_type
         number = list(self._tables).index(table)
-        handle = graph.op("HASHTABLE", type="RESOURCE", table_id=number, key_dtype=key_type, value_dtype=value_type)
+        handle = graph.op(
+            "HASHTABLE", type="RESOURCE", table_id=number, key_dtype=key_type, value_dtype=value_type
+        )
         handle.shape = (1,)
         return handle
 

@@ -39,12 +39,15 @@ class Lowering:
         self.state = State(mutable)
 
     def run(self, entries: Sequence[Entry]) -> Program:
-        graphs = [self.new_graph(entry.key if len(entries) > 1 and entry.key else "main")[1] for entry in entries]
+        graphs = [
+            self.new_graph(entry.key if len(entries) > 1 and entry.key else "main")[1] for entry in entries
+        ]
         for index, (entry, graph) in enumerate(zip(entries, graphs, strict=True)):
             self._lower_entry(entry, graph)
             if entry.key:
                 inputs, outputs = (
-                    {key: place for place, key in enumerate(keys)} for keys in (entry.input_keys, entry.output_keys)
+                    {key: place for place, key in enumerate(keys)}
+                    for keys in (entry.input_keys, entry.output_keys)
                 )
                 self.program.signatures.append(Signature(entry.key, index, inputs, outputs))
         self.state.initialize(graphs)
@@ -61,7 +64,9 @@ class Lowering:
                 raise ValueError(f"Provide an input shape for input array '{input.name}'.")
             draft.inputs.append(Value(input.type, name=input.name))
             draft.inputs[-1].refine(input.shape)
-        captured = [item if isinstance(item, Resource) else graph.constant(item) for item in entry.captured.values()]
+        captured = [
+            item if isinstance(item, Resource) else graph.constant(item) for item in entry.captured.values()
+        ]
         results = self.call(graph, entry.function(), [*draft.inputs, *captured], "")
         for (name, _), result in zip(entry.outputs, results, strict=True):
             if not isinstance(result, Value):
@@ -94,9 +99,13 @@ class Lowering:
     def _find(self, op: str) -> Rule | None:
         """Plugins are loaded only for an op that has no rule, so installing one changes no conversion."""
         if op not in self._rules:
-            offers = {name: rules.by_op[op] for name, rules in self._installed[0].items() if op in rules.by_op}
+            offers = {
+                name: rules.by_op[op] for name, rules in self._installed[0].items() if op in rules.by_op
+            }
             if len(offers) > 1:
-                raise ConverterError(f"The plugins {' and '.join(map(repr, offers))} both convert {op}. Uninstall one.")
+                raise ConverterError(
+                    f"The plugins {' and '.join(map(repr, offers))} both convert {op}. Uninstall one."
+                )
             if not offers and not self._allow_custom_ops:
                 return None
             self._rules[op] = next(iter(offers.values()), as_custom_op)
@@ -123,7 +132,9 @@ class Lowering:
             "Install a package that converts them, add rules with converter.rules.op, "
             "or set allow_custom_ops to write them as custom ops."
         )
-        return ConverterError("\n".join(["These TensorFlow ops have no conversion rule:", *lines, advice, *self._installed[1]]))
+        return ConverterError(
+            "\n".join(["These TensorFlow ops have no conversion rule:", *lines, advice, *self._installed[1]])
+        )
 
 
 def _take(found: dict[tuple[str, int], Any], port: tuple[str, int]) -> Any:

@@ -57,10 +57,14 @@ def _subgraph(
     given = []
     for place, argument in enumerate(arguments):
         if place in passed:
-            inner.draft.inputs.append(Value(passed[place].type, passed[place].shape, name=f"argument_{place}"))
+            inner.draft.inputs.append(
+                Value(passed[place].type, passed[place].shape, name=f"argument_{place}")
+            )
             given.append(_like(inner, argument, inner.draft.inputs[-1]))
         else:
-            given.append(inner.constant(argument.value, argument.type) if isinstance(argument, Value) else argument)
+            given.append(
+                inner.constant(argument.value, argument.type) if isinstance(argument, Value) else argument
+            )
     return index, inner, graph.lowering.call(inner, function, given, graph.scope)
 
 
@@ -86,11 +90,15 @@ def if_else(graph: Emitter, node: SourceNode, condition: Value, *arguments: Any)
     return _branch(graph, _truth(graph, condition), node["then_branch"], node["else_branch"], arguments)
 
 
-def _branch(graph: Emitter, condition: Value, then: Function, otherwise: Function, arguments: Sequence[Any]) -> list[Any]:
+def _branch(
+    graph: Emitter, condition: Value, then: Function, otherwise: Function, arguments: Sequence[Any]
+) -> list[Any]:
     if condition.data is not None:
         return graph.lowering.call(graph, then if condition.data else otherwise, arguments, graph.scope)
     passed = {place: _tensor(graph, x) for place, x in enumerate(arguments) if not _is_fixed(x)}
-    sides = [_subgraph(graph, role, f, arguments, passed) for role, f in (("then", then), ("else", otherwise))]
+    sides = [
+        _subgraph(graph, role, f, arguments, passed) for role, f in (("then", then), ("else", otherwise))
+    ]
     for _, inner, results in sides:
         inner.draft.outputs = [_tensor(inner, result) for result in results]
     pairs = zip(*(inner.draft.outputs for _, inner, _ in sides), strict=True)
@@ -108,9 +116,13 @@ def case(graph: Emitter, node: SourceNode, index: Value, *arguments: Any) -> lis
         return graph.lowering.call(graph, first, arguments, graph.scope)
     rest = SourceNode("rest", "Case", [("", place) for place in range(len(arguments) + 1)])
     rest.attributes["branches"] = others
-    otherwise = Function({"rest": rest}, rest.inputs, [("rest", place) for place in range(len(first.results))])
+    otherwise = Function(
+        {"rest": rest}, rest.inputs, [("rest", place) for place in range(len(first.results))]
+    )
     then = replace(first, arguments=[("", 0), *first.arguments])
-    return _branch(graph, graph.op("EQUAL", index, 0), then, otherwise, [graph.op("SUB", index, 1), *arguments])
+    return _branch(
+        graph, graph.op("EQUAL", index, 0), then, otherwise, [graph.op("SUB", index, 1), *arguments]
+    )
 
 
 @rules.op("While", "StatelessWhile")
@@ -146,7 +158,11 @@ def _is_unchanged(body: Function, place: int) -> bool:
 
 def _kept(graph: Emitter, node: SourceNode, state: list[Any]) -> list[Any]:
     body = node["body"]
-    places = [p for p, x in enumerate(state) if not (_is_fixed(x) and (isinstance(x, Resource) or _is_unchanged(body, p)))]
+    places = [
+        p
+        for p, x in enumerate(state)
+        if not (_is_fixed(x) and (isinstance(x, Resource) or _is_unchanged(body, p)))
+    ]
     _learn_elements(graph, body, state, places)
     initial = {place: _tensor(graph, state[place]) for place in places}
     carried = {place: Value(value.type, value.shape) for place, value in initial.items()}
@@ -158,7 +174,9 @@ def _kept(graph: Emitter, node: SourceNode, state: list[Any]) -> list[Any]:
         for place, output in zip(places, inner.draft.outputs, strict=True):
             before = carried[place].shape
             if before is not None and (after := _common(before, output.shape)) != before:
-                loosened |= after is None or any(b == -1 and a in initial[place].dims for a, b in zip(before, after, strict=True))
+                loosened |= after is None or any(
+                    b == -1 and a in initial[place].dims for a, b in zip(before, after, strict=True)
+                )
                 carried[place] = _fresh(output.type, after, "")
         if not loosened:
             break

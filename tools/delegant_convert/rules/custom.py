@@ -19,4 +19,8 @@ def as_custom_op(graph: Emitter, node: SourceNode, *inputs: Value) -> list[Value
 
 
 def _is_plain(value: Any) -> bool:
-    return all(map(_is_plain, value)) if isinstance(value, list | tuple) else isinstance(value, str | int | float)
+    return (
+        all(map(_is_plain, value))
+        if isinstance(value, list | tuple)
+        else isinstance(value, str | int | float)
+    )

@@ -231,7 +231,9 @@ def random(graph: Emitter, node: SourceNode, shape: Value) -> Value:
 
 @rules.op("Multinomial")
 def multinomial(graph: Emitter, node: SourceNode, logits: Value, count: Value) -> Value:
-    return graph.op("MULTINOMIAL", logits, count, type=node["output_dtype"], seed=node["seed"], seed2=node["seed2"])
+    return graph.op(
+        "MULTINOMIAL", logits, count, type=node["output_dtype"], seed=node["seed"], seed2=node["seed2"]
+    )
 
 
 @rules.op("RFFT2D")

@@ -8,7 +8,9 @@ from delegant_convert.lowering.ruleset import builtin as rules
 from delegant_convert.sources.graph import SourceNode
 
 _MASKS = ("begin_mask", "end_mask", "ellipsis_mask", "new_axis_mask", "shrink_axis_mask")
-_SEGMENTS = {f"UnsortedSegment{kind}": f"UNSORTED_SEGMENT_{kind.upper()}" for kind in ("Sum", "Prod", "Max", "Min")}
+_SEGMENTS = {
+    f"UnsortedSegment{kind}": f"UNSORTED_SEGMENT_{kind.upper()}" for kind in ("Sum", "Prod", "Max", "Min")
+}
 
 
 @rules.op("Slice")
@@ -39,7 +41,9 @@ def strided_slice(graph: Emitter, node: SourceNode, x: Value, *bounds: Value) ->
     places += [count] * (x.rank - len(places))
     if places:
         vectors = [
-            graph.op("GATHER", graph.op("CONCATENATION", vector, [whole]), places) if places != [*range(count)] else vector
+            graph.op("GATHER", graph.op("CONCATENATION", vector, [whole]), places)
+            if places != [*range(count)]
+            else vector
             for vector, whole in zip(vectors, (0, 0, 1), strict=True)
         ]
         masks["begin_mask"] |= 1 << count
@@ -79,7 +83,9 @@ def scatter_add(graph: Emitter, node: SourceNode, x: Value, indices: Value, upda
 @rules.op("TensorScatterUpdate")
 def scatter_update(graph: Emitter, node: SourceNode, x: Value, indices: Value, updates: Value) -> Value:
     """SCATTER_ND adds what lands on one place, so updates that repeat an index give their mean."""
-    hits = scatter_nd(graph, node, indices, graph.op("FILL", graph.shape(updates), graph.like(x, 1)), graph.shape(x))
+    hits = scatter_nd(
+        graph, node, indices, graph.op("FILL", graph.shape(updates), graph.like(x, 1)), graph.shape(x)
+    )
     total = scatter_nd(graph, node, indices, updates, graph.shape(x))
     mean = graph.op("DIV", total, graph.op("MAXIMUM", hits, graph.like(x, 1)))
     return graph.op("SELECT_V2", graph.op("EQUAL", hits, graph.like(x, 0)), x, mean)
@@ -91,7 +97,9 @@ def dynamic_update_slice(graph: Emitter, node: SourceNode, x: Value, update: Val
 
 
 @rules.op("SparseToDense")
-def sparse_to_dense(graph: Emitter, node: SourceNode, indices: Value, shape: Value, values: Value, rest: Value) -> Value:
+def sparse_to_dense(
+    graph: Emitter, node: SourceNode, indices: Value, shape: Value, values: Value, rest: Value
+) -> Value:
     return graph.op("SPARSE_TO_DENSE", indices, shape, values, rest, type=values.type)
 
 

@@ -32,7 +32,9 @@ class TensorList:
             return self.whole
         zero = graph.constant(0, self.type)
         if not self.items:
-            return graph.op("FILL", graph.vector([self.length, *(max(n, 1) for n in self.element or ())]), zero)
+            return graph.op(
+                "FILL", graph.vector([self.length, *(max(n, 1) for n in self.element or ())]), zero
+            )
         blank = graph.op("FILL", graph.shape(next(iter(self.items.values()))), zero)
         return stacked(graph, [self.items.get(index, blank) for index in range(int(self.length.value))])
 
@@ -68,7 +70,11 @@ def gather(graph: Emitter, node: SourceNode, items: TensorList, indices: Value, 
 def _is_every_index(indices: Value, length: Value) -> bool:
     if indices.data is not None and length.data is not None:
         return np.array_equal(indices.data, np.arange(length.data))
-    return bool((op := indices.made_by("RANGE")) and (op.inputs[0].data, op.inputs[2].data) == (0, 1) and op.inputs[1] is length)
+    return bool(
+        (op := indices.made_by("RANGE"))
+        and (op.inputs[0].data, op.inputs[2].data) == (0, 1)
+        and op.inputs[1] is length
+    )
 
 
 @rules.op("TensorListGetItem")
@@ -109,7 +115,9 @@ def array(graph: Emitter, node: SourceNode, length: Value) -> list[object]:
 
 
 @rules.op("TensorArrayScatterV3")
-def array_scatter(graph: Emitter, node: SourceNode, _: Value, indices: Value, x: Value, items: TensorList) -> TensorList:
+def array_scatter(
+    graph: Emitter, node: SourceNode, _: Value, indices: Value, x: Value, items: TensorList
+) -> TensorList:
     filled = TensorList.of(graph, x)
     is_whole = indices.made_by("RANGE") or _is_every_index(indices, filled.length)
     if not is_whole or items.items or items.whole:
@@ -123,7 +131,9 @@ def array_read(graph: Emitter, node: SourceNode, _: Value, index: Value, items: 
 
 
 @rules.op("TensorArrayWriteV3")
-def array_write(graph: Emitter, node: SourceNode, _: Value, index: Value, item: Value, items: TensorList) -> TensorList:
+def array_write(
+    graph: Emitter, node: SourceNode, _: Value, index: Value, item: Value, items: TensorList
+) -> TensorList:
     return set_item(graph, node, items, index, item)
 
 

@@ -9,7 +9,9 @@ from delegant_convert.sources.graph import Resource, SourceNode
 
 @rules.op("Variable", "VariableV2", "VarHandleOp")
 def unfrozen(graph: Emitter, node: SourceNode) -> None:
-    raise ValueError("the graph has a variable but not its value; freeze it, or convert its session or SavedModel")
+    raise ValueError(
+        "the graph has a variable but not its value; freeze it, or convert its session or SavedModel"
+    )
 
 
 @rules.op("ReadVariableOp")

@@ -47,7 +47,10 @@ def _named(pattern: str, values: Sequence[int]) -> dict[str, Any]:
 
 
 def _window(node: SourceNode, is_dilated: bool = True) -> dict[str, Any]:
-    options = {"padding": "SAME" if node["padding"] == "SAME" else "VALID", **_named("stride_{}", _spatial(node, "strides"))}
+    options = {
+        "padding": "SAME" if node["padding"] == "SAME" else "VALID",
+        **_named("stride_{}", _spatial(node, "strides")),
+    }
     return options | _named("dilation_{}_factor", _spatial(node, "dilations")) if is_dilated else options
 
 
@@ -76,7 +79,9 @@ def conv_2d(graph: Emitter, node: SourceNode, x: Value, kernel: Value) -> Value:
     x, (_, _, depth, filters) = _padded(graph, node, x), kernel.dims
     if depth == 1 and x.shape and x.shape[3] > 1:  # One group for each channel.
         return _depthwise(graph, node, x, kernel, filters // x.shape[3])
-    return graph.op("CONV_2D", x, graph.transpose(kernel, [3, 0, 1, 2]), _zero_bias(graph, filters), **_window(node))
+    return graph.op(
+        "CONV_2D", x, graph.transpose(kernel, [3, 0, 1, 2]), _zero_bias(graph, filters), **_window(node)
+    )
 
 
 @rules.op("DepthwiseConv2dNative")
@@ -113,13 +118,17 @@ def transpose_conv(graph: Emitter, node: SourceNode, shape: Value, kernel: Value
 @rules.op("Conv3DBackpropInputV2")
 @channels_last(2)
 def transpose_conv_3d(graph: Emitter, node: SourceNode, shape: Value, kernel: Value, x: Value) -> Value:
-    return graph.op("CONV_3D_TRANSPOSE", _output_shape(graph, node, shape), kernel, x, type=x.type, **_window(node))
+    return graph.op(
+        "CONV_3D_TRANSPOSE", _output_shape(graph, node, shape), kernel, x, type=x.type, **_window(node)
+    )
 
 
 def _pool(graph: Emitter, node: SourceNode, x: Value, taps: Sequence[int], strides: Sequence[int]) -> Value:
     name = "MAX_POOL_2D" if node.op.startswith("Max") else "AVERAGE_POOL_2D"
     padding = "SAME" if node["padding"] == "SAME" else "VALID"
-    return graph.op(name, x, filter_height=taps[0], filter_width=taps[1], padding=padding, **_named("stride_{}", strides))
+    return graph.op(
+        name, x, filter_height=taps[0], filter_width=taps[1], padding=padding, **_named("stride_{}", strides)
+    )
 
 
 @rules.op("MaxPool", "AvgPool")
@@ -177,5 +186,9 @@ def image_patches(graph: Emitter, node: SourceNode, x: Value) -> Value:
     taps = height * width
     weights = np.tile(np.eye(taps, dtype=np.float32), channels).reshape(1, height, width, -1)
     options = _window(node, False) | _named("dilation_{}_factor", _spatial(node, "rates"))
-    copies = graph.op("DEPTHWISE_CONV_2D", x, weights, _zero_bias(graph, taps * channels), depth_multiplier=taps, **options)
-    return graph.reshape(graph.transpose(graph.reshape(copies, [-1, channels, taps]), [0, 2, 1]), graph.sizes(copies))
+    copies = graph.op(
+        "DEPTHWISE_CONV_2D", x, weights, _zero_bias(graph, taps * channels), depth_multiplier=taps, **options
+    )
+    return graph.reshape(
+        graph.transpose(graph.reshape(copies, [-1, channels, taps]), [0, 2, 1]), graph.sizes(copies)
+    )

@@ -38,8 +38,12 @@ def _rewrite_loop(
     if (switch := next((node for node in switches if node.op == "Switch"), None)) is None:
         return
     invariants = [(enter.name, 0) for enter in fixed]
-    steps = [next(nodes[name] for name, _ in merge.inputs if nodes[name].op == "NextIteration") for merge in merges]
-    cond = Function(nodes, [*((merge.name, 0) for merge in merges), *invariants], nodes[switch.inputs[1][0]].inputs)
+    steps = [
+        next(nodes[name] for name, _ in merge.inputs if nodes[name].op == "NextIteration") for merge in merges
+    ]
+    cond = Function(
+        nodes, [*((merge.name, 0) for merge in merges), *invariants], nodes[switch.inputs[1][0]].inputs
+    )
     body = Function(
         nodes,
         [*((switch.name, 1) for switch in switches), *invariants],
@@ -76,12 +80,19 @@ def _rewrite_branches(nodes: dict[str, SourceNode]) -> None:
         if node.op != "Merge":
             found[node.name] = frozenset().union(*each)
             continue
-        deciding = [(port, side) for port, side in each[0] if len(node.inputs) == 2 and (port, 1 - side) in each[1]]
+        deciding = [
+            (port, side) for port, side in each[0] if len(node.inputs) == 2 and (port, 1 - side) in each[1]
+        ]
         if not deciding:
             raise ConverterError(f"Merge node {node.name!r} does not join the two sides of a condition.")
         predicate, side = min(deciding)
         true, false = node.inputs if side else node.inputs[::-1]
-        inputs = list(dict.fromkeys(branch_inputs(true, (predicate, 1)) + branch_inputs(false, (predicate, 0))))
-        branches = {"then_branch": Function(nodes, inputs, [true]), "else_branch": Function(nodes, inputs, [false])}
+        inputs = list(
+            dict.fromkeys(branch_inputs(true, (predicate, 1)) + branch_inputs(false, (predicate, 0)))
+        )
+        branches = {
+            "then_branch": Function(nodes, inputs, [true]),
+            "else_branch": Function(nodes, inputs, [false]),
+        }
         nodes[node.name] = SourceNode(node.name, "If", [predicate, *inputs], attributes=branches)
         found[node.name] = (each[0] | each[1]) - {(predicate, 0), (predicate, 1)}

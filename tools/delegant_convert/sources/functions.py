@@ -45,10 +45,14 @@ def _entry(key: str, function: Any, resources: dict[int, Resource]) -> Entry:
     entry = entry_of(nodes_of(graph.as_graph_def(add_shapes=True)), *names)
     for handle, placeholder in zip(handles, function.inputs[count:], strict=True):
         if not hasattr(handle, "numpy"):
-            raise ValueError("The function uses tensors of a TensorFlow 1 graph. Convert it with from_session.")
+            raise ValueError(
+                "The function uses tensors of a TensorFlow 1 graph. Convert it with from_session."
+            )
         if handle.dtype.name == "resource":
             resource = resources.setdefault(id(handle), Resource(partial(_read, handle)))
-        entry.captured[port_of(placeholder.name)] = resource if handle.dtype.name == "resource" else _array(handle)
+        entry.captured[port_of(placeholder.name)] = (
+            resource if handle.dtype.name == "resource" else _array(handle)
+        )
     entry.targets = [op.name for op in graph.control_outputs]
     entry.key = key
     entry.input_keys = [entry.nodes[i.port[0]].get("_user_specified_name", i.name) for i in entry.inputs]
@@ -73,4 +77,7 @@ def _read(handle: Any, *types: str) -> Any:
     with eagerly():
         if len(names) == 1:
             return _array(ops.ReadVariableOp(resource=handle, dtype=names[0]))
-        return [_array(part) for part in ops.LookupTableExportV2(table_handle=handle, Tkeys=names[0], Tvalues=names[1])]
+        return [
+            _array(part)
+            for part in ops.LookupTableExportV2(table_handle=handle, Tkeys=names[0], Tvalues=names[1])
+        ]

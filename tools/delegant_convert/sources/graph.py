@@ -1,6 +1,6 @@
 """TensorFlow's graphs and functions in one plain form, read straight from their protocol buffers."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 from typing import Any
@@ -106,7 +106,11 @@ class SourceNode:
 @cache
 def _defaults(op: str) -> dict[str, Any]:
     attributes = known.attr if (known := definition(op)) else ()
-    return {attribute.name: attribute.default_value for attribute in attributes if attribute.HasField("default_value")}
+    return {
+        attribute.name: attribute.default_value
+        for attribute in attributes
+        if attribute.HasField("default_value")
+    }
 
 
 @dataclass(eq=False)
@@ -175,7 +179,9 @@ class Library:
         return self._functions[name]
 
     def nodes(self, protos: Iterable[Any]) -> dict[str, SourceNode]:
-        nodes = {proto.name: SourceNode(proto.name, proto.op, stored=proto.attr, library=self) for proto in protos}
+        nodes = {
+            proto.name: SourceNode(proto.name, proto.op, stored=proto.attr, library=self) for proto in protos
+        }
         for proto in protos:
             node = nodes[proto.name]
             for name in proto.input:
@@ -237,6 +243,19 @@ class Entry:
     input_keys: list[str] = field(default_factory=list)
     output_keys: list[str] = field(default_factory=list)
     trusts_shapes: bool = True  # False once an input has a shape that the graph was not built for.
+
+    def select(self, inputs: Sequence[str] | None, outputs: Sequence[str] | None) -> None:
+        """Keeps the named outputs, for a source that can be cut only at its own inputs and outputs."""
+        pairs = list(enumerate(zip(self.outputs, self.output_keys, strict=True)))
+        places = {key: place for place, (_, key) in pairs} | {name: place for place, ((name, _), _) in pairs}
+        unknown = [
+            name for name in inputs or () if name not in (*(i.name for i in self.inputs), *self.input_keys)
+        ]
+        if unknown := unknown + [name for name in outputs or () if name not in places]:
+            raise ValueError(f"Invalid tensors '{','.join(unknown)}' were found.")
+        if outputs:
+            self.outputs = [self.outputs[places[name]] for name in outputs]
+            self.output_keys = [self.output_keys[places[name]] for name in outputs]
 
     def function(self) -> Function:
         arguments = [*(input.port for input in self.inputs), *self.captured]

@@ -68,7 +68,9 @@ def check_shape_names(input_shapes: InputShapes, names: Sequence[str]) -> dict[s
 
 
 def apply_shapes(entries: Sequence[Entry], input_shapes: InputShapes | None) -> None:
-    shapes = check_shape_names(input_shapes or {}, [input.name for entry in entries for input in entry.inputs])
+    shapes = check_shape_names(
+        input_shapes or {}, [input.name for entry in entries for input in entry.inputs]
+    )
     for entry in entries:
         for place, input in enumerate(entry.inputs):
             if (shape := shapes.get(input.name)) is not None:
@@ -96,7 +98,9 @@ def read_graph_def(path: str | os.PathLike[str]) -> Any:
         if not graph_def.node:
             text_format.Parse(content.decode("utf-8-sig"), graph_def)
     except (UnicodeDecodeError, text_format.ParseError) as error:
-        raise OSError(f"Unable to parse input file '{path}'. It is not a binary or a text GraphDef.") from error
+        raise OSError(
+            f"Unable to parse input file '{path}'. It is not a binary or a text GraphDef."
+        ) from error
     if not graph_def.node:
         raise OSError(f"Unable to parse input file '{path}'. It holds no nodes.")
     return graph_def
@@ -115,7 +119,9 @@ def session_entry(session: Any, input_names: Sequence[str], output_names: Sequen
     try:
         values = session.run(fetches)
     except tensorflow().errors.FailedPreconditionError as error:
-        raise ValueError(f"The session has a variable that is not initialized: {error.node_def.name}.") from error
+        raise ValueError(
+            f"The session has a variable that is not initialized: {error.node_def.name}."
+        ) from error
     for name, value in values.items():
         array = np.asarray(value)
         is_resource = entry.nodes[name].op == "VarHandleOp"

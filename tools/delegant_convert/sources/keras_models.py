@@ -26,7 +26,9 @@ def load_keras_model(path: str | os.PathLike[str], custom_objects: Mapping[str, 
             with require("h5py").File(path, "r") as file:
                 version, _ = file.attrs["keras_version"], file.attrs["model_config"]
     except (OSError, KeyError, ValueError, zipfile.BadZipFile) as error:
-        raise ValueError(f"'{path}' is not a whole Keras model in the .keras or the .h5 format: {error}") from error
+        raise ValueError(
+            f"'{path}' is not a whole Keras model in the .keras or the .h5 format: {error}"
+        ) from error
     keras = require("keras" if version[:1] in ("3", b"3") else "tf_keras")
     with eagerly():
         try:
@@ -48,7 +50,10 @@ def keras_entry(model: Any, input_shapes: InputShapes | None = None) -> Entry:
     if is_third and type(model).__name__ == "Sequential" and names[0].startswith("keras_tensor"):
         names = [model._layers[0].name]
     shapes = check_shape_names(input_shapes or {}, names)
-    specs = [_spec(shapes.get(name, sizes_of(item.shape)), item.dtype) for name, item in zip(names, declared, strict=True)]
+    specs = [
+        _spec(shapes.get(name, sizes_of(item.shape)), item.dtype)
+        for name, item in zip(names, declared, strict=True)
+    ]
 
     def serve(*inputs: Any) -> Any:
         return model(tf.nest.pack_sequence_as(structure, inputs), training=False)
@@ -82,7 +87,9 @@ def _declared_inputs(model: Any) -> Any:
         return saved[0][0]
     if shapes := getattr(model, "_build_shapes_dict", None):
         return _specs_like(next(iter(shapes.values())))
-    raise ValueError("The Keras model's input shapes are not known. Build it, or call it once, before converting.")
+    raise ValueError(
+        "The Keras model's input shapes are not known. Build it, or call it once, before converting."
+    )
 
 
 def _specs_like(shapes: Any) -> Any:
@@ -99,6 +106,10 @@ def _name_outputs(entry: Entry, model: Any, is_third: bool, has_keys: bool) -> N
     if not has_keys and len(set(layers)) == len(entry.outputs):
         entry.output_keys = layers
     # Keras 3 numbers its tensors afresh at each load, so there the layers' names stand in for them.
-    tensors = [] if is_third else [plain_name(tensor.name or "") for tensor in getattr(model, "outputs", None) or ()]
+    tensors = (
+        []
+        if is_third
+        else [plain_name(tensor.name or "") for tensor in getattr(model, "outputs", None) or ()]
+    )
     names = tensors if len(set(tensors) - {""}) == len(entry.outputs) else entry.output_keys
     entry.outputs = [(name, port) for name, (_, port) in zip(names, entry.outputs, strict=True)]

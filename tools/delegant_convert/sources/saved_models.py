@@ -26,7 +26,9 @@ def saved_model_entries(
     offered = {frozenset(graph.meta_info_def.tags): graph for graph in saved.meta_graphs}
     wanted = frozenset(tags or (next(iter(offered)) if len(offered) == 1 else ["serve"]))
     if (graph := offered.get(wanted)) is None:
-        raise ValueError(f"The SavedModel has no graph tagged {sorted(wanted)}, only {list(map(sorted, offered))}.")
+        raise ValueError(
+            f"The SavedModel has no graph tagged {sorted(wanted)}, only {list(map(sorted, offered))}."
+        )
     is_cut = bool(input_names or output_names)
     keys = _keys(graph, keys, is_cut, bool(input_names and output_names))
     with eagerly():
@@ -34,14 +36,20 @@ def saved_model_entries(
             loaded = tf.saved_model.load(path, tags=sorted(wanted))
             entries = function_entries({key: loaded.signatures[key] for key in keys})
             for entry in entries:
-                _name_by_signature(entry, input_names, output_names)
+                # Each signature is wrapped in a call, whose outputs' names would mean nothing to a user.
+                entry.outputs = [
+                    (key, port) for key, (_, port) in zip(entry.output_keys, entry.outputs, strict=True)
+                ]
+                entry.select(input_names, output_names)
             return entries, loaded
     with tf.Graph().as_default(), tf.compat.v1.Session() as session:
         tf.compat.v1.saved_model.load(session, sorted(wanted), path)
         if not keys:
             return [session_entry(session, sorted(input_names or ()), output_names or ())], None
         signatures = graph.signature_def
-        return [_session_signature(session, key, signatures[key], input_names, output_names) for key in keys], None
+        return [
+            _session_signature(session, key, signatures[key], input_names, output_names) for key in keys
+        ], None
 
 
 def _keys(graph: Any, keys: Sequence[str] | None, is_cut: bool, is_fully_named: bool) -> list[str]:
@@ -54,25 +62,18 @@ def _keys(graph: Any, keys: Sequence[str] | None, is_cut: bool, is_fully_named: 
         if key not in offered:
             raise ValueError(f"Invalid signature key '{key}' found. Valid keys are '{','.join(offered)}'.")
     if not offered and (not is_fully_named or graph.HasField("object_graph_def")):
-        raise ValueError("The SavedModel has no signatures. Save it with one, or convert a concrete function.")
+        raise ValueError(
+            "The SavedModel has no signatures. Save it with one, or convert a concrete function."
+        )
     return list(keys or (offered[:1] if is_cut else offered))
-
-
-def _name_by_signature(entry: Entry, inputs: Sequence[str] | None, outputs: Sequence[str] | None) -> None:
-    """Version 2 wraps each signature in a call, so its arguments' names are the only ones that users know."""
-    ports = {key: port for key, (_, port) in zip(entry.output_keys, entry.outputs, strict=True)}
-    known = {*ports, *(input.name for input in entry.inputs), *entry.input_keys}
-    if unknown := [name for name in (*(inputs or ()), *(outputs or ())) if plain_name(name) not in known]:
-        raise ValueError(f"Invalid tensors '{','.join(unknown)}' were found.")
-    entry.output_keys = [plain_name(name) for name in outputs or ports]
-    entry.outputs = [(key, ports[key]) for key in entry.output_keys]
 
 
 def _session_signature(
     session: Any, key: str, signature: Any, inputs: Sequence[str] | None, outputs: Sequence[str] | None
 ) -> Entry:
     input_keys, output_keys = (
-        {plain_name(side[name].name): name for name in sorted(side)} for side in (signature.inputs, signature.outputs)
+        {plain_name(side[name].name): name for name in sorted(side)}
+        for side in (signature.inputs, signature.outputs)
     )
     entry = session_entry(session, sorted(inputs or input_keys), outputs or sorted(output_keys))
     entry.key = key
