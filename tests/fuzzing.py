@@ -47,6 +47,41 @@ def damaged(content, seed):
     return bytes(changed)
 
 
+def misshapen(content, seed):
+    """A well-formed file with one shape, type, scale, connection or option changed, for the shape rules."""
+    from delegant.model.enums import ENUMS
+    from delegant.model.flatbuffer import Decoder, encode
+
+    rng, root = random.Random(seed), Decoder(memoryview(content)).root()
+    graph = rng.choice(root["subgraphs"])
+    tensor, node = rng.choice(graph["tensors"]), rng.choice(graph["operators"] or [{}])
+    shape, inputs = list(tensor["shape"] or ()), list(node.get("inputs") or ())
+    options = (node.get("builtin_options") or ("", {}))[1]
+    numbers = [name for name, value in options.items() if type(value) is int]
+    at, kind = rng.randrange(6), rng.randrange(7)
+    if kind < 2:
+        at %= len(shape) + 1
+        shape[at : at + rng.randrange(2)] = rng.choice(([], [0], [1], [2], [7]))
+        tensor["shape"] = shape
+    elif kind == 2:
+        tensor["type"] = rng.choice(ENUMS["TensorType"])
+    elif kind == 3:
+        scale = rng.choice((0, -1, 1e-38, 1e38, float("nan"), float("inf"), 0.5))
+        zero_point = rng.choice((0, 0, -129, 256, 2**40))
+        tensor["quantization"] = rng.choice((None, {"scale": [scale], "zero_point": [zero_point]}))
+    elif kind == 4 and numbers:
+        options[rng.choice(numbers)] = rng.choice((-5, -1, 0, 1, 2, 3, 100, 2**31 - 1))
+    elif kind == 5:
+        node["outputs"] = rng.choice(
+            ([], [*(node.get("outputs") or ()), rng.randrange(len(graph["tensors"]))])
+        )
+    else:
+        at %= len(inputs) + 1
+        inputs[at : at + 1] = rng.choice(([], [-1], [rng.randrange(len(graph["tensors"]))]))
+        node["inputs"] = inputs
+    return encode(root)
+
+
 if __name__ == "__main__":
     import atheris
 

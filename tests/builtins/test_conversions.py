@@ -4,7 +4,7 @@ import json
 import numpy as np
 import pytest
 
-from delegant import GraphBuilder, Quantization
+from delegant import GraphBuilder, Level, Quantization, Sparsity
 from one_op import (
     FLOAT,
     QUANTIZED,
@@ -108,6 +108,23 @@ def test_the_specified_vectors(corpus, resolver):
         expected = operand(case["output"])
         content, feed = build("QUANTIZE", [operand(case["input"])], expected)
         np.testing.assert_array_equal(invoke(ours(content, resolver), *feed)[0], expected.values)
+
+
+@pytest.mark.parametrize(
+    ("op", "type"), [("DENSIFY", "FLOAT32"), ("DENSIFY", "INT8"), ("FULLY_CONNECTED", "FLOAT32")]
+)
+def test_sparse_constants(op, type):
+    builder = GraphBuilder()
+    levels = Level(3), Level(0, np.int32([0, 2, 2, 3]), np.int32([0, 3, 1]))
+    sparse = builder.tensor(
+        (3, 4), type, data=plain([5, -6, 7], type).values, sparsity=Sparsity((0, 1), (), levels)
+    )
+    if op == "DENSIFY":
+        assert_agrees(builder.to_bytes(builder.op(op, sparse)))
+    else:
+        assert_agrees(
+            builder.to_bytes(builder.op(op, builder.input((1, 4)), sparse)), np.float32([[1, 2, 3, 4]])
+        )
 
 
 def test_fake_quant():

@@ -3,14 +3,15 @@ import pytest
 from core_samples import SAMPLES, with_custom_options
 from delegant import read_model
 from delegant.model.flexbuffer import decode_options
-from fuzzing import damaged, exercise
+from fuzzing import damaged, exercise, misshapen
 
 
 @pytest.mark.parametrize("name", SAMPLES)
 def test_a_damaged_model_runs_or_is_refused_cleanly(name):
     content = SAMPLES[name]()
     assert exercise(content) is None
-    refusals = [exercise(damaged(content, seed)) for seed in range(400)]
+    refusals = [exercise(damaged(content, seed)) for seed in range(300)]
+    refusals += [exercise(misshapen(content, seed)) for seed in range(100)]
     assert 0 < refusals.count(None) < 400
 
 
