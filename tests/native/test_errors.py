@@ -69,7 +69,7 @@ def test_an_opaque_delegate_is_recognised(probe):
     ("source", "message"),
     [
         ("const char* TFL_TheStableDelegate[4];", "It is a stable delegate"),
-        ("int TfLiteOpaqueTensorType(void); int f(void) { return TfLiteOpaqueTensorType(); }", "opaque API"),
+        ("int TfLiteOpaqueAnything(void); int f(void) { return TfLiteOpaqueAnything(); }", "opaque API"),
     ],
 )
 def test_a_library_for_the_stable_interface_is_recognised(build, tmp_path, source, message):

@@ -37,6 +37,21 @@ def test_the_kernel_sets_the_output_shape_at_each_size(c_ops):
     assert owners(interpreter) == ["c_ops"]
 
 
+def test_a_function_a_library_and_an_entry_point_give_the_same_output(c_ops, examples, tmp_path, monkeypatch):
+    (tmp_path / "shipped_c_ops.py").write_text(
+        "from delegant import hookimpl, load_ops\n"
+        "@hookimpl\n"
+        "def delegant_register_ops(registry):\n"
+        f"    load_ops({str(examples / 'c_ops.so')!r}, {C_OPS})(registry)\n"
+    )
+    (package := tmp_path / "shipped_c_ops-1.dist-info").mkdir()
+    (package / "METADATA").write_text("Name: shipped-c-ops\nVersion: 1\n")
+    (package / "entry_points.txt").write_text("[delegant.registerers]\nshipped = shipped_c_ops\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    for registerer in (lambda registry: registry.op("Atan")(lambda node, x: np.arctan(x)), c_ops, "shipped"):
+        assert_same(invoke(with_ops(chain("Atan"), registerer), X), [np.arctan(X)])
+
+
 def test_an_output_shape_may_depend_on_data(c_ops):
     before = counters()["c_ops"]
     with with_ops(keep_above(struct.pack("f", 1.5)), c_ops) as interpreter:

@@ -3,7 +3,6 @@
 import ctypes
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
 
 import numpy as np
 
@@ -12,7 +11,7 @@ from delegant.model.types import Shape
 from delegant.native.abi import CData
 from delegant.native.context import Context
 from delegant.native.kernel import Functions, NativeKernel
-from delegant.native.library import ONE_AT_A_TIME, SymbolError, find_function, open_library, plugin_name
+from delegant.native.library import ONE_AT_A_TIME, find_function, open_library, plugin_name
 from delegant.plugins.host import Host
 from delegant.plugins.registry import Registry
 
@@ -117,11 +116,12 @@ def _registration(library: ctypes.CDLL, symbol: str) -> Functions:
 
 
 def _find(library: ctypes.CDLL, symbol: str) -> CData:
-    for parts in (symbol.split("::"), ["tflite", "ops", "custom", symbol]):
-        encoded = "".join(f"{len(part)}{part}" for part in parts)
-        with suppress(SymbolError):
-            return find_function(library, f"_ZN{encoded}Ev" if parts[1:] else f"_Z{encoded}v", _REGISTER_TYPE)
-    return find_function(library, symbol, _REGISTER_TYPE)
+    spellings = (symbol, _mangled(symbol), _mangled(f"tflite::ops::custom::{symbol}"))
+    exported = next((name for name in spellings if hasattr(library, name)), symbol)
+    return find_function(library, exported, "TfLiteRegistration*(*)(void)")
 
 
-_REGISTER_TYPE = "TfLiteRegistration*(*)(void)"
+def _mangled(name: str) -> str:
+    """The linker's name for a C++ function that takes no arguments."""
+    encoded = "".join(f"{len(part)}{part}" for part in name.split("::"))
+    return f"_ZN{encoded}Ev" if "::" in name else f"_Z{encoded}v"
