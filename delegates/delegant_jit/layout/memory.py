@@ -15,28 +15,36 @@ Places = dict[Buffer, int]
 def place_scratch(items: Sequence[Item]) -> tuple[Places, int]:
     """Offsets in one arena, and its size. Vector loads may run past a buffer, into whatever lies there."""
     spans: dict[Buffer, list[int]] = {}
-    _note_uses(items, spans, itertools.count())
+    loops: list[tuple[int, int, list[Buffer]]] = []
+    _note_uses(items, spans, loops, itertools.count())
+    # What is used both inside a loop and outside it must last through every round.
+    for start, end, buffers in loops:
+        for first_and_last in (spans[buffer] for buffer in buffers):
+            if first_and_last[0] <= start or first_and_last[1] >= end:
+                first_and_last[:] = min(first_and_last[0], start), max(first_and_last[1], end)
     scratch = {buffer: span for buffer, span in spans.items() if buffer.kind == "scratch"}
     offsets, size = plan_memory([Lifetime(buffer.nbytes, *span) for buffer, span in scratch.items()])
     return dict(zip(scratch, offsets, strict=True)), size
 
 
-def _note_uses(items: Sequence[Item], spans: dict[Buffer, list[int]], clock: Iterator[int]) -> None:
-    def note(buffers: Sequence[Buffer]) -> int:
-        now = next(clock)
-        for buffer in buffers:
-            spans.setdefault(buffer, [now, now])[1] = now
-        return now
-
+def _note_uses(
+    items: Sequence[Item],
+    spans: dict[Buffer, list[int]],
+    loops: list[tuple[int, int, list[Buffer]]],
+    clock: Iterator[int],
+) -> list[Buffer]:
+    """Gives the buffers that the items use. Inner loops are listed before outer ones."""
+    used: list[Buffer] = []
     for item in items:
+        now = next(clock)
+        own = buffers_of([item.scalar] if isinstance(item, Control) else [v for stage in stages_in([item]) for v in stage.views()])
+        for buffer in own:
+            spans.setdefault(buffer, [now, now])[1] = now
         if isinstance(item, Control):
-            start = note([item.scalar.buffer])
-            for block in item.blocks:
-                _note_uses(block, spans, clock)
-            # What a loop reads from before it, the next round reads again.
-            note([buffer for buffer, (first, last) in spans.items() if first <= start <= last])
-        else:
-            note(buffers_of([view for stage in stages_in([item]) for view in stage.views()]))
+            own += [buffer for block in item.blocks for buffer in _note_uses(block, spans, loops, clock)]
+            loops.append((now, next(clock), own))
+        used += own
+    return used
 
 
 def place_constants(items: Sequence[Item]) -> tuple[Places, int]:
