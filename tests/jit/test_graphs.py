@@ -1,0 +1,29 @@
+"""Random graphs: right node by node, and the same when fused, on any number of threads."""
+
+import pytest
+
+from delegant_conformance.generated import forms
+from jit.graphs import case_of, names
+from jit.harness import assert_same, checked, compiled, outputs
+
+
+@pytest.mark.parametrize("name", [*names("tangle", 12), *names("NETWORK", 4, forms("NETWORK"))])
+def test_fusion(name):
+    checked(case_of(name))
+
+
+@pytest.mark.parametrize("name", names("loop", 15))
+def test_loops_branches_and_variables(name):
+    checked(case_of(name))
+
+
+@pytest.mark.parametrize("name", names("stack", 2))
+def test_wide_layers_on_threads(name):
+    case = case_of(name)
+    assert_same(case, outputs(case, threads=2 + int(name[-1])), checked(case))
+
+
+@pytest.mark.parametrize("name", [*names("tangle", 1), *names("stack", 1), *names("loop", 1)])
+def test_these_graphs_are_compiled(name):
+    owners = {row.owner for row in compiled(case_of(name).content).placement() if row.op != "CALL_ONCE"}
+    assert owners - {"folded"} == {"jit"}
