@@ -1,11 +1,12 @@
 """A model with inputs, on which a plugin is tried."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from delegant import Graph, GraphBuilder, Model, read_model, write_model
 
@@ -44,22 +45,23 @@ class Example:
     """What a custom op should give for some inputs. The arrays' types and shapes become the tensors'."""
 
     op: str
-    inputs: Arrays
-    outputs: Arrays
-    options: Mapping[str, Any] = field(default_factory=dict)
+    inputs: Sequence[ArrayLike]
+    outputs: Sequence[ArrayLike]
+    options: Mapping[str, Any] | bytes = b""  # A mapping is stored as a FlexBuffer, and bytes as they are.
 
     def to_case(self, name: str) -> Case:
         builder = GraphBuilder()
         inputs, outputs = list(map(_as_held, self.inputs)), list(map(_as_held, self.outputs))
         read = [builder.input(array.shape, array.dtype) for array in inputs]
         written = [builder.tensor(array.shape, array.dtype) for array in outputs]
-        builder.node(self.op, read, written, self.options)
+        options, raw = ({}, self.options) if isinstance(self.options, bytes) else (self.options, b"")
+        builder.node(self.op, read, written, options, raw_options=raw)
         # The same values in another order are the likeliest to be within the op's domain.
         rounds = [inputs, [np.roll(array, 1) if array.ndim else array for array in inputs]]
         return Case(name, builder.to_bytes(*written), rounds, expected=outputs)
 
 
-def _as_held(values: Any) -> np.ndarray:
+def _as_held(values: ArrayLike) -> np.ndarray:
     """The array as a tensor holds it: Python numbers have 32 bits, and text is bytes."""
     data = GraphBuilder().constant(values).data
     assert data is not None

@@ -72,7 +72,16 @@ def _woven(case: Case, node: Node, shapes: list[tuple[int, ...]]) -> Case:
         outputs = [copy(tensor, shape) for tensor, shape in zip(node.outputs, shapes, strict=True)]
         read = [tensor and (fed.get(tensor) or copy(tensor)) for tensor in node.inputs]
         inner = list(map(copy, node.intermediates))
-        builder.node(node.op, read, outputs, node.options, version=node.version, intermediates=inner)
+        options = {} if node.is_custom else node.options
+        builder.node(
+            node.op,
+            read,
+            outputs,
+            options,
+            version=node.version,
+            raw_options=node.raw_options,
+            intermediates=inner,
+        )
         return outputs
 
     def foreign(tensor: Tensor) -> Tensor:
