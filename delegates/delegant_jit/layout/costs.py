@@ -1,35 +1,41 @@
-"""Rough cycle counts, for deciding what is worth sharing among threads."""
+"""Rough cycle counts, for deciding which stages run together and on how many threads."""
 
 import math
 from collections.abc import Sequence
 
+from delegant_jit.ir.expressions import Expr
 from delegant_jit.ir.stages import Control, Item, Phase, Stage
 from delegant_jit.ir.views import BYTES
-from delegant_jit.targets import Target
+from delegant_jit.targets import L2_BYTES, Target
 
-_CALL = 20
+CALL = 30
+# These two are for cores that share no cache, where guessing low would make threads slower than none.
+BARRIER = 4000
+CROSSING_PER_BYTE = 0.7  # To read what another core wrote, and for that core to get the memory back.
+L2_PER_BYTE, L3_PER_BYTE = 1 / 32, 1 / 14
 _CURVES = ("exp", "log", "tanh", "logistic", "gelu", "tanh_gelu")
 
 
-def stage_cycles(stage: Stage, target: Target) -> float:
-    def operations(exprs: Sequence[object]) -> float:
-        nodes = {node for expr in exprs for node in expr.nodes()}  # type: ignore[attr-defined]
-        return (
-            sum(
-                16 if node.op in _CURVES or (node.op == "load" and node.args) else node.op != "constant"
-                for node in nodes
-            )
-            / 2
-        )
+def _operation_cycles(exprs: Sequence[Expr]) -> float:
+    nodes = {node for expr in exprs for node in expr.nodes() if node.op != "constant"}
+    return sum(8 if node.op in _CURVES or (node.op == "load" and node.args) else 0.5 for node in nodes)
 
+
+def stage_cycles(stage: Stage, target: Target) -> float:
+    """With its activations in cache."""
     vectors, depth = math.prod(stage.shape) / target.lanes, math.prod(stage.extent)
-    epilogue = operations([store.expr for store in stage.stores]) + len(stage.stores)
-    if stage.form == "contract":
+    epilogue = _operation_cycles([store.expr for store in stage.stores]) + len(stage.stores) / 2
+    if stage.dot:
         weights = stage.operands[1].detail.buffer
-        # Weights arrive from the outer caches at about 16 bytes a cycle.
-        reading = min(weights.size, stage.shape[-1] * depth * 4) * BYTES[weights.dtype] / 16
-        return _CALL + max(vectors * depth / 2, reading) + vectors * epilogue
-    return _CALL + vectors * (depth * operations(stage.operands) * 0.7 + epilogue)
+        reading = min(weights.size, stage.shape[-1] * depth * 4) * BYTES[weights.dtype] * L3_PER_BYTE
+        products = vectors * depth * (0.5 if stage.dot.accumulates else 0.65)
+        return CALL + max(products, reading) + vectors * epilogue
+    return CALL + vectors * (depth * _operation_cycles(stage.operands) * 0.7 + epilogue)
+
+
+def missed_share(working_bytes: float) -> float:
+    """How much of a working set falls out of the core's own cache before it is used again."""
+    return min(max(working_bytes / L2_BYTES - 0.6, 0), 1)
 
 
 def cycles(items: Sequence[Item], target: Target) -> float:
@@ -38,10 +44,8 @@ def cycles(items: Sequence[Item], target: Target) -> float:
     def of(item: Item) -> float:
         if isinstance(item, Control):
             return max(item.count, 1) * sum(cycles(block, target) for block in item.blocks)
-        return (
-            sum(cycles(task, target) for task in item.tasks)
-            if isinstance(item, Phase)
-            else stage_cycles(item, target)
-        )
+        if isinstance(item, Phase):
+            return sum(cycles(task, target) for task in item.tasks)
+        return stage_cycles(item, target)
 
     return sum(map(of, items))
