@@ -8,7 +8,7 @@ from typing import Any
 
 from delegant import ACCEPT, Decline, Delegate, DelegateWarning, Kernel, Offer, Partition, Verdict
 from delegant_jit.execute.kernel import CompiledKernel
-from delegant_jit.execute.loader import initialize
+from delegant_jit.execute.loader import check_system
 from delegant_jit.lower import refusal
 from delegant_jit.targets import choose_target
 
@@ -20,11 +20,11 @@ _MOST_THREADS = 256
 @cache
 def _obstacle() -> str | None:
     try:
-        initialize()
+        check_system()
     except (ImportError, OSError) as error:
-        message = f"Models will run on the slow reference kernels, because LLVM cannot be used here: {error}"
-        warnings.warn(message, DelegateWarning, stacklevel=1)
-        return f"LLVM cannot be used here: {error}"
+        reason = f"code cannot be compiled here: {error}"
+        warnings.warn(f"Models will run on the slow reference kernels; {reason}.", DelegateWarning, 1)
+        return reason
     return None
 
 
@@ -33,7 +33,10 @@ def _usable_cores() -> int:
 
 
 class Jit(Delegate):
-    """Its one option is `target`, an instruction set to use in place of the processor's best."""
+    """Compiles partitions to machine code for this processor.
+
+    Its one option is `target`, an instruction set to use in place of the processor's best.
+    """
 
     name = "jit"
     keep_kernels = True

@@ -2,6 +2,7 @@
 
 import os
 import platform
+from contextlib import suppress
 from functools import cache
 from typing import NamedTuple
 
@@ -78,16 +79,23 @@ def host_machine() -> str:
     return {"amd64": "x86_64", "arm64": "aarch64"}.get(machine, machine)
 
 
+def _host_features() -> set[str]:
+    """By LLVM's names. Linux lists them itself, which spares a warm start the loading of LLVM."""
+    with suppress(OSError), open("/proc/cpuinfo", encoding="ascii", errors="replace") as lines:
+        for line in lines:
+            if line.startswith(("flags", "Features")):
+                return set(line.replace("_", "").replace("asimddp", "dotprod").split())
+    with suppress(RuntimeError):  # LLVM cannot ask on every system.
+        from llvmlite import binding
+
+        return {name for name, has in binding.get_host_cpu_features().items() if has}
+    return set()
+
+
 @cache
 def host_targets() -> tuple[Target, ...]:
     """Those that this processor can run, best first."""
-    from llvmlite import binding
-
-    try:
-        present = {name for name, has in binding.get_host_cpu_features().items() if has}
-    except RuntimeError:  # LLVM cannot ask on every system.
-        present = set()
-    present.add("neon")  # Every AArch64 processor has it.
+    present = _host_features() | {"neon"}  # Every AArch64 processor has that.
     fitting = (target for target in TARGETS.values() if target.machine in ("", host_machine()))
     return tuple(target for target in fitting if present.issuperset(target.features))
 

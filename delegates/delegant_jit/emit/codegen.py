@@ -1,46 +1,28 @@
-"""From a lowered program to object code."""
+"""From a lowered program to the text of its module."""
 
-from llvmlite import binding
+from typing import NamedTuple
 
-from delegant_jit.emit.module import Module, float_mode
-from delegant_jit.emit.workers import worker_module
-from delegant_jit.execute.loader import initialize
+from delegant_jit.emit.module import Module
+from delegant_jit.layout.costs import cycles
 from delegant_jit.layout.memory import Places, place_scratch
 from delegant_jit.layout.schedule import schedule
 from delegant_jit.lower import Lowered
-from delegant_jit.targets import Target, host_machine
 
-# Real processors whose scheduling suits each machine; the features that matter are named separately.
-_PROCESSORS = {"x86_64": "x86-64-v3", "aarch64": "generic"}
-
-
-def object_code(text: str, target: Target) -> bytes:
-    """A target for another machine is cross-compiled for Linux."""
-    initialize()
-    triple = binding.get_process_triple()
-    if target.machine not in ("", host_machine()):
-        binding.initialize_all_targets()
-        binding.initialize_all_asmprinters()
-        triple = f"{target.machine}-unknown-linux-gnu"
-    machine = binding.Target.from_triple(triple).create_target_machine(
-        cpu=_PROCESSORS.get(target.machine, ""),
-        features=",".join(f"+{feature}" for feature in target.features),
-        opt=2,
-        reloc="pic",
-        codemodel="small",
-    )
-    with machine, binding.create_context() as context, binding.parse_assembly(text, context) as module:
-        module.triple, module.data_layout = triple, str(machine.target_data)
-        module.verify()
-        return bytes(machine.emit_object(module))
+# Waking a worker takes the caller several microseconds, which a shorter program would not win back.
+_CYCLES_TO_SHARE = 60_000
 
 
-def program_text(lowered: Lowered, places: Places, threads: int) -> tuple[str, int]:
-    """The IR, and the scratch memory that it needs. `places` covers constants and external buffers."""
-    items = schedule(lowered.program, threads)
+class Listing(NamedTuple):
+    text: str
+    scratch_bytes: int
+    uses_threads: bool
+
+
+def listing(lowered: Lowered, places: Places, threads: int) -> Listing:
+    """`places` covers constants and external buffers."""
+    program = lowered.program
+    is_long = threads > 1 and cycles(program.items, program.target) > _CYCLES_TO_SHARE
+    items = schedule(program, threads if is_long else 1)
     scratch, size = place_scratch(items)
-    return Module(lowered.program.target, places | scratch, lowered.status).text(items), size
-
-
-def worker_text(target: Target) -> str:
-    return worker_module(target, float_mode(target)[0])
+    module = Module(program.target, places | scratch, lowered.status, threads)
+    return Listing(module.text(items), size, module.uses_threads)

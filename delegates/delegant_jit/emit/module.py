@@ -4,10 +4,11 @@ from collections.abc import Mapping, Sequence
 from functools import cache
 
 from delegant_jit.emit.contractions import emit_contraction
+from delegant_jit.emit.entry import entry, loop_check
 from delegant_jit.emit.function import Carried, Function, Index
 from delegant_jit.emit.maps import emit_map
 from delegant_jit.emit.reductions import emit_reduce
-from delegant_jit.emit.workers import share_function
+from delegant_jit.emit.workers import caller_functions
 from delegant_jit.execute import frame
 from delegant_jit.ir.stages import Control, Item, Phase, Stage
 from delegant_jit.ir.views import BYTES, Buffer, View
@@ -18,30 +19,6 @@ _EMITTERS = {"map": emit_map, "reduce": emit_reduce, "contract": emit_contractio
 _ATTRIBUTES = 'nounwind noinline "min-legal-vector-width"="512" "prefer-vector-width"="512"'
 # Shorter work keeps the GIL: getting it back from a busy thread would take a thousand times as long.
 _CYCLES_TO_RELEASE_GIL = 10_000
-_CYCLES_BETWEEN_SIGNAL_CHECKS = 50_000_000
-
-_PYTHON = """
-declare ptr @PyLong_AsVoidPtr(ptr)
-declare ptr @PyEval_SaveThread()
-declare void @PyEval_RestoreThread(ptr)
-declare i32 @PyErr_CheckSignals()
-declare ptr @PyObject_CallNoArgs(ptr)
-declare void @Py_IncRef(ptr)
-"""
-
-
-def float_mode(target: Target) -> tuple[str, str]:
-    """Code to begin and to end treating subnormal floats as zero, as LiteRT does: x86 is slow on them."""
-    if target.machine != "x86_64":
-        return "", ""
-    begin = """%mode = alloca i32
-%flushing = alloca i32
-call void @llvm.x86.sse.stmxcsr(ptr %mode)
-%old_mode = load i32, ptr %mode
-%new_mode = or i32 %old_mode, 32832
-store i32 %new_mode, ptr %flushing
-call void @llvm.x86.sse.ldmxcsr(ptr %flushing)"""
-    return begin, "call void @llvm.x86.sse.ldmxcsr(ptr %mode)"
 
 
 @cache
@@ -63,21 +40,26 @@ def _parameterized(stage: Stage) -> tuple[Stage, list[View]]:
 
 
 class Module:
-    def __init__(self, target: Target, places: Mapping[Buffer, int], status: View) -> None:
+    def __init__(self, target: Target, places: Mapping[Buffer, int], status: View, threads: int) -> None:
         """`places` has each buffer's offset, or for an external one, its position among those."""
-        self._target, self._places, self._status = target, places, status
+        self._target, self._places, self._status, self._threads = target, places, status, threads
         self._declarations: set[str] = set()
         self._definitions: list[str] = []
         self._names: dict[str, str] = {}
-        self._has_loops = self._has_threads = False
+        self._has_loops = self.uses_threads = False
 
     def text(self, items: Sequence[Item]) -> str:
         f = self._function()
         self._block(f, items)
         self._define("run", ["ptr %frame"], f)
-        entry = self._entry(self._has_loops or cycles(items, self._target) > _CYCLES_TO_RELEASE_GIL)
-        share = share_function(self._target) if self._has_threads else ""
-        return "\n".join([*self._definitions, entry, share, _PYTHON, *sorted(self._declarations)])
+        target, status = self._target, frame.EXTERNALS + self._places[self._status.buffer]
+        is_long = self._has_loops or cycles(items, target) > _CYCLES_TO_RELEASE_GIL
+        parts = [
+            entry(target, status, is_long, self.uses_threads),
+            loop_check(target, status) if self._has_loops else "",
+            caller_functions(target) if self.uses_threads else "",
+        ]
+        return "\n".join([*self._definitions, *parts, *sorted(self._declarations)])
 
     def _function(self) -> Function:
         return Function(self._target, self._declarations)
@@ -109,9 +91,8 @@ class Module:
             _EMITTERS[stage.form](body := self._function(), shared)
             parameters = [f"ptr %p{number}" for number in range(len(arguments))]
             self._names[key] = self._define(f"{stage.form}{len(self._names)}", parameters, body)
-        f.do(
-            f"call void {self._names[key]}({', '.join(f'ptr {self._address(f, view)}' for view in arguments)})"
-        )
+        addresses = ", ".join(f"ptr {self._address(f, view)}" for view in arguments)
+        f.do(f"call void {self._names[key]}({addresses})")
         # LLVM's time grows faster than a block's length.
         f.do(f"br label %{(following := f.name())}")
         f.begin(following)
@@ -122,108 +103,61 @@ class Module:
                 self._call(f, item)
             elif isinstance(item, Control):
                 getattr(self, f"_{item.kind}")(f, item)
-            elif len(item.tasks) == 1:
-                self._block(f, item.tasks[0])
+            elif min(len(item.tasks), self._threads) == 1:
+                self._block(f, [stage for task in item.tasks for stage in task])
             else:
                 self._share(f, item)
 
     def _share(self, f: Function, phase: Phase) -> None:
-        self._has_threads, job = True, self._function()
-        cases = " ".join(f"i64 {task}, label %task{task}" for task in range(1, len(phase.tasks)))
-        job.do(f"switch i64 %task, label %task0 [{cases}]")
-        for task, stages in enumerate(phase.tasks):
-            job.begin(f"task{task}")
-            self._block(job, stages)
-            job.do("br label %done")
-        job.begin("done")
-        name = self._define(f"phase{len(self._definitions)}", ["ptr %frame", "i64 %task"], job)
-        f.do(
-            f"call void @share(ptr {self._word(f, frame.POOL)}, ptr {name}, ptr %frame, i64 {len(phase.tasks) - 1})"
-        )
+        """With more tasks than threads, each thread gets a run of neighbours."""
+        self.uses_threads, count = True, min(len(phase.tasks), self._threads)
+        shares: list[list[Item]] = [[] for _ in range(count)]
+        for number, task in enumerate(phase.tasks):
+            shares[number * count // len(phase.tasks)] += task
+        for desk, share in enumerate(shares[1:], 1):
+            self._block(job := self._function(), share)
+            name = self._define(f"task{len(self._definitions)}", ["ptr %frame"], job)
+            f.do(f"call void @post(ptr {self._word(f, frame.POOL)}, i64 {desk}, ptr {name}, ptr %frame)")
+        self._block(f, shares[0])
+        f.do(f"call void @join(ptr {self._word(f, frame.POOL)}, i64 {count - 1})")
 
     def _repeat(self, f: Function, control: Control) -> None:
         def body(turn: Index, carried: Carried) -> Carried:
-            f.do(
-                f"store i32 {f.fresh(f'trunc i64 {f.register(turn)} to i32')}, ptr {self._address(f, control.scalar)}"
-            )
+            number = f.fresh(f"trunc i64 {f.register(turn)} to i32")
+            f.do(f"store i32 {number}, ptr {self._address(f, control.scalar)}")
             self._block(f, control.blocks[0])
             return carried
 
         f.loop(control.count, body)
 
-    def _branch(self, f: Function, value: str, type: str) -> tuple[str, str]:
-        """Goes to the first label unless the value is zero."""
-        taken, otherwise = f.name(), f.name()
-        f.do(f"br i1 {f.fresh(f'icmp ne {type} {value}, 0')}, label %{taken}, label %{otherwise}")
+    def _branch(self, f: Function, flag: View) -> tuple[str, str]:
+        """Goes to the first label if the flag is set."""
+        taken, otherwise, value = f.name(), f.name(), f.fresh(f"load i8, ptr {self._address(f, flag)}")
+        f.do(f"br i1 {f.fresh(f'icmp ne i8 {value}, 0')}, label %{taken}, label %{otherwise}")
         return taken, otherwise
 
     def _if(self, f: Function, control: Control) -> None:
-        labels, after = (
-            self._branch(f, f.fresh(f"load i8, ptr {self._address(f, control.scalar)}"), "i8"),
-            f.name(),
-        )
+        labels, after = self._branch(f, control.scalar), f.name()
         for label, block in zip(labels, control.blocks, strict=True):
             f.begin(label)
+            f.forget()
             self._block(f, block)
             f.do(f"br label %{after}")
         f.begin(after)
+        f.forget()
 
     def _while(self, f: Function, control: Control) -> None:
-        self._has_loops = True
-        head, again, before, turn = f.name(), f.name(), f.block, f"%{f.name()}"
+        self._has_loops, head, stop = True, f.name(), f.name()
         f.do(f"br label %{head}")
         f.begin(head)
-        f.do(f"{turn} = phi i64 [1, %{before}], [{turn}.next, %{again}]")
         self._block(f, control.blocks[0])
-        body, after = self._branch(f, f.fresh(f"load i8, ptr {self._address(f, control.scalar)}"), "i8")
+        body, after = self._branch(f, control.scalar)
         f.begin(body)
         self._block(f, control.blocks[1])
-        # A failed check ends the run, as it would on the reference kernels, and so does Ctrl-C.
-        period = 1 << int(_CYCLES_BETWEEN_SIGNAL_CHECKS / (cycles([control], self._target) + 20)).bit_length()
-        carry_on, check = self._branch(f, f.fresh(f"and i64 {turn}, {period - 1}"), "i64")
-        f.begin(check)
-        f.do(f"call void @PyEval_RestoreThread(ptr {self._word(f, frame.THREAD_STATE)})")
-        signalled = f.fresh("call i32 @PyErr_CheckSignals()")
-        f.fresh("call ptr @PyEval_SaveThread()")
-        interrupted, calm = self._branch(f, signalled, "i32")
-        f.begin(interrupted)
-        f.do(f"store i32 {frame.INTERRUPTED}, ptr {self._address(f, self._status)}")
+        spent = round(cycles([control], self._target)) + 1
+        stops = f.fresh(f"call i1 @must_stop(ptr %frame, i64 {spent})")
+        f.do(f"br i1 {stops}, label %{stop}, label %{head}")
+        f.begin(stop)
         f.do("ret void")
-        f.begin(calm)
-        f.do(f"br label %{carry_on}")
-        f.begin(carry_on)
-        failed, sound = self._branch(f, f.fresh(f"load i32, ptr {self._address(f, self._status)}"), "i32")
-        f.begin(failed)
-        f.do("ret void")
-        f.begin(sound)
-        f.do(f"br label %{again}")
-        f.begin(again)
-        f.do(f"{turn}.next = add i64 {turn}, 1")
-        f.do(f"br label %{head}")
         f.begin(after)
-
-    def _entry(self, releases_gil: bool) -> str:
-        """A function in CPython's own calling convention, whose `self` is the frame's address."""
-        f, (begin, end) = self._function(), float_mode(self._target)
-        f.do("%frame = call ptr @PyLong_AsVoidPtr(ptr %self)")
-        status = self._address(f, self._status)
-        f.do(f"store i32 0, ptr {status}")
-        if releases_gil:
-            f.do("%state = call ptr @PyEval_SaveThread()")
-            f.do(
-                f"store ptr %state, ptr {f.fresh(f'getelementptr i64, ptr %frame, i64 {frame.THREAD_STATE}')}"
-            )
-        f.lines += [begin, "call void @run(ptr %frame)", end]
-        if releases_gil:
-            f.do("call void @PyEval_RestoreThread(ptr %state)")
-        f.do(
-            f"switch i32 {f.fresh(f'load i32, ptr {status}')}, label %failed [i32 0, label %sound i32 {frame.INTERRUPTED}, label %interrupted]"
-        )
-        f.begin("failed")
-        f.do(f"ret ptr {f.fresh(f'call ptr @PyObject_CallNoArgs(ptr {self._word(f, frame.ON_FAILURE)})')}")
-        f.begin("interrupted")
-        f.do("ret ptr null")
-        f.begin("sound")
-        f.do(f"call void @Py_IncRef(ptr {(none := self._word(f, frame.NONE))})")
-        f.do(f"ret ptr {none}")
-        return "\n".join(["define ptr @invoke(ptr %self, ptr %unused) nounwind {", *f.lines, "}"])
+        f.forget()

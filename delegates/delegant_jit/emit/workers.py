@@ -1,123 +1,167 @@
 """The machine code by which threads share a phase.
 
-The caller never waits for a worker to turn up: it takes whatever tasks are still unclaimed itself. So a
-worker that is asleep, descheduled, or lost to a fork costs only its help.
+Each worker watches a desk of its own, so it gets the same part of one layer after another and finds that
+part in its cache. The caller never waits for a worker to turn up: it takes any task still lying on a desk
+itself. So a worker that is asleep or descheduled costs only its help.
 """
 
+import os
+
+from delegant_jit.emit.entry import flush_subnormals, words
 from delegant_jit.execute import frame
 from delegant_jit.targets import Target
 
-_SPINS_BEFORE_SLEEP = 20_000  # Well under a millisecond, and longer than the gap between two invokes.
-_SPINS_BEFORE_YIELD = 4_000
+_TAKEN = 1  # A desk's task is 0 for none, this, or the address of a function that nobody has begun.
+# A thread that waits offers its core every few microseconds, in case whoever it waits for needs it.
+_SPINS_BETWEEN_YIELDS = 256
+_SPINS_BEFORE_SLEEP = (
+    64 * _SPINS_BETWEEN_YIELDS
+)  # Under a millisecond, and longer than a gap between invokes.
+_YIELD = "SwitchToThread" if os.name == "nt" else "sched_yield"
 
 
-def _pause(target: Target) -> str:
-    hints = {"x86_64": "pause", "aarch64": "isb"}
-    return f'call void asm sideeffect "{hints.get(target.machine, "")}", ""()'
+def _both_sides(target: Target) -> str:
+    hint = {"x86_64": "pause", "aarch64": "isb"}.get(target.machine, "")
+    return f"""
+declare i32 @{_YIELD}()
+declare void @PyThread_release_lock(ptr)
 
+define internal i64 @spin(i64 %spins) nounwind {{
+call void asm sideeffect "{hint}", ""()
+%next = add i64 %spins, 1
+%phase = urem i64 %next, {_SPINS_BETWEEN_YIELDS}
+%long = icmp eq i64 %phase, 0
+br i1 %long, label %yield, label %done
+yield:
+call i32 @{_YIELD}()
+br label %done
+done:
+ret i64 %next
+}}
 
-def _words(*names: str) -> str:
-    return "\n".join(f"%{name} = getelementptr i64, ptr %pool, i64 {getattr(frame, name)}" for name in names)
-
-
-_HELP = f"""
-define internal i1 @help(ptr %pool) nounwind {{
-entry:
-{_words("UNCLAIMED", "JOB", "JOB_FRAME", "UNFINISHED")}
-%task = load atomic i64, ptr %UNCLAIMED monotonic, align 8
-%any = icmp sgt i64 %task, 0
+define internal i1 @take(ptr %desk) nounwind {{
+{words("%desk", "TASK", "TASK_FRAME")}
+%task = load atomic ptr, ptr %TASK monotonic, align 8
+%any = icmp ugt ptr %task, inttoptr (i64 {_TAKEN} to ptr)
 br i1 %any, label %claim, label %done
 claim:
-%fewer = sub i64 %task, 1
-%exchange = cmpxchg ptr %UNCLAIMED, i64 %task, i64 %fewer acquire monotonic
-%won = extractvalue {{i64, i1}} %exchange, 1
+%exchange = cmpxchg ptr %TASK, ptr %task, ptr inttoptr (i64 {_TAKEN} to ptr) acquire monotonic
+%won = extractvalue {{ptr, i1}} %exchange, 1
 br i1 %won, label %work, label %done
 work:
-%job = load ptr, ptr %JOB
-%frame = load ptr, ptr %JOB_FRAME
-call void %job(ptr %frame, i64 %task)
-atomicrmw sub ptr %UNFINISHED, i64 1 release
+%frame = load ptr, ptr %TASK_FRAME
+call void %task(ptr %frame)
+store atomic ptr null, ptr %TASK release, align 8
 br label %done
 done:
 ret i1 %any
 }}
-"""
 
-
-def share_function(target: Target) -> str:
-    """`@share` runs tasks 0 to `%others` of a job, and returns when all are done."""
-    return f"""{_HELP}
-declare i64 @write(i32, ptr, i64)
-declare i32 @sched_yield()
-define internal void @share(ptr %pool, ptr %job, ptr %frame, i64 %others) nounwind {{
-entry:
-{_words("UNCLAIMED", "JOB", "JOB_FRAME", "UNFINISHED", "SLEEPERS", "WRITE_END")}
-store ptr %job, ptr %JOB
-store ptr %frame, ptr %JOB_FRAME
-store atomic i64 %others, ptr %UNFINISHED monotonic, align 8
-store atomic i64 %others, ptr %UNCLAIMED release, align 8
-%asleep = load atomic i64, ptr %SLEEPERS monotonic, align 8
-%any = icmp sgt i64 %asleep, 0
-br i1 %any, label %wake, label %own
-wake:
-%count = atomicrmw xchg ptr %SLEEPERS, i64 0 monotonic
-%pipe = load i32, ptr %WRITE_END
-call i64 @write(i32 %pipe, ptr %pool, i64 %count)
-br label %own
-own:
-call void %job(ptr %frame, i64 0)
-br label %others_too
-others_too:
-%more = call i1 @help(ptr %pool)
-br i1 %more, label %others_too, label %wait
-wait:
-%spins = phi i64 [0, %others_too], [%next, %pause], [%next, %yield]
-%left = load atomic i64, ptr %UNFINISHED acquire, align 8
-%finished = icmp eq i64 %left, 0
-br i1 %finished, label %done, label %pause
-pause:
-{_pause(target)}
-%next = add i64 %spins, 1
-%long = icmp sgt i64 %next, {_SPINS_BEFORE_YIELD}
-br i1 %long, label %yield, label %wait
-yield:
-call i32 @sched_yield()
-br label %wait
+define internal void @wake(ptr %desk) nounwind {{
+{words("%desk", "ASLEEP", "LOCK")}
+%exchange = cmpxchg ptr %ASLEEP, i64 1, i64 0 seq_cst seq_cst
+%was_asleep = extractvalue {{i64, i1}} %exchange, 1
+br i1 %was_asleep, label %release, label %done
+release:
+%lock = load ptr, ptr %LOCK
+call void @PyThread_release_lock(ptr %lock)
+br label %done
 done:
 ret void
 }}
 """
 
 
-def worker_module(target: Target, float_mode: str) -> str:
-    """`@work` helps until told to stop. When idle it sleeps in a read from the pool's pipe."""
-    return f"""{_HELP}
-declare i64 @read(i32, ptr, i64)
-define void @work(ptr %pool) nounwind {{
+def caller_functions(target: Target) -> str:
+    """`@post` puts a task on a desk. `@join` returns when those on desks 1 to `%last` are done."""
+    return f"""{_both_sides(target)}
+define internal void @post(ptr %pool, i64 %number, ptr %task, ptr %frame) nounwind {{
+%desk = getelementptr [{frame.DESK_WORDS} x i64], ptr %pool, i64 %number
+{words("%desk", "TASK", "TASK_FRAME", "ASLEEP")}
+store ptr %frame, ptr %TASK_FRAME
+store atomic ptr %task, ptr %TASK release, align 8
+%asleep = load atomic i64, ptr %ASLEEP monotonic, align 8
+%is_asleep = icmp ne i64 %asleep, 0
+br i1 %is_asleep, label %rouse, label %done
+rouse:
+call void @wake(ptr %desk)
+br label %done
+done:
+ret void
+}}
+
+define internal void @join(ptr %pool, i64 %last) nounwind {{
 entry:
-{_words("SLEEPERS", "STOP", "READ_END")}
-%byte = alloca i8
-{float_mode}
-br label %sleep
+br label %help
+help:
+%helped = phi i64 [%last, %entry], [%fewer, %help]
+%other = getelementptr [{frame.DESK_WORDS} x i64], ptr %pool, i64 %helped
+call i1 @take(ptr %other)
+%fewer = sub i64 %helped, 1
+%more = icmp ne i64 %fewer, 0
+br i1 %more, label %help, label %look
 look:
-%spins = phi i64 [0, %woken], [0, %look], [%next, %idle]
-%found = call i1 @help(ptr %pool)
+%number = phi i64 [%last, %help], [%number, %wait], [%earlier, %clear]
+%spins = phi i64 [0, %help], [%next, %wait], [%spins, %clear]
+%desk = getelementptr [{frame.DESK_WORDS} x i64], ptr %pool, i64 %number
+{words("%desk", "TASK")}
+%task = load atomic i64, ptr %TASK acquire, align 8
+%is_clear = icmp eq i64 %task, 0
+br i1 %is_clear, label %clear, label %wait
+wait:
+%next = call i64 @spin(i64 %spins)
+br label %look
+clear:
+%earlier = sub i64 %number, 1
+%any = icmp ne i64 %earlier, 0
+br i1 %any, label %look, label %done
+done:
+ret void
+}}
+"""
+
+
+def worker_module(target: Target) -> str:
+    """`@work` serves a desk until `@stop`. When idle it sleeps on the desk's lock, which needs no GIL."""
+    return f"""{_both_sides(target)}
+declare i32 @PyThread_acquire_lock(ptr, i32)
+
+define void @work(ptr %desk) nounwind {{
+entry:
+{words("%desk", "ASLEEP", "STOP", "LOCK")}
+%mode = alloca i32
+{flush_subnormals(target, "%mode")}
+br label %look
+look:
+%spins = phi i64 [0, %entry], [0, %serve], [%next, %idle], [0, %sleep]
+%stop = load atomic i64, ptr %STOP monotonic, align 8
+%goes_on = icmp eq i64 %stop, 0
+br i1 %goes_on, label %serve, label %done
+serve:
+%found = call i1 @take(ptr %desk)
 br i1 %found, label %look, label %idle
 idle:
-{_pause(target)}
-%next = add i64 %spins, 1
+%next = call i64 @spin(i64 %spins)
 %long = icmp sgt i64 %next, {_SPINS_BEFORE_SLEEP}
-br i1 %long, label %sleep, label %look
+br i1 %long, label %drowse, label %look
+drowse:
+store atomic i64 1, ptr %ASLEEP seq_cst, align 8
+%late_stop = load atomic i64, ptr %STOP seq_cst, align 8
+%may_sleep = icmp eq i64 %late_stop, 0
+br i1 %may_sleep, label %sleep, label %done
 sleep:
-atomicrmw add ptr %SLEEPERS, i64 1 monotonic
-%pipe = load i32, ptr %READ_END
-call i64 @read(i32 %pipe, ptr %byte, i64 1)
-%stop = load atomic i64, ptr %STOP acquire, align 8
-%stopping = icmp ne i64 %stop, 0
-br i1 %stopping, label %done, label %woken
-woken:
+%lock = load ptr, ptr %LOCK
+call i32 @PyThread_acquire_lock(ptr %lock, i32 1)
 br label %look
 done:
+store atomic i64 0, ptr %ASLEEP seq_cst, align 8
+ret void
+}}
+
+define void @stop(ptr %desk) nounwind {{
+{words("%desk", "STOP")}
+store atomic i64 1, ptr %STOP seq_cst, align 8
+call void @wake(ptr %desk)
 ret void
 }}
 """

@@ -2,40 +2,53 @@
 
 import hashlib
 import os
+import sys
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
-from pathlib import Path
+
+from delegant_jit.targets import host_machine
 
 MOST_BYTES = 256 << 20
 _DIGEST_BYTES = 32
+_BLOCK_BYTES = 4096  # The least that a file takes of the disk.
+
+
+def _read(path: str) -> bytes:
+    with open(path, "rb") as file:
+        return file.read()
 
 
 @cache
 def _generator_version() -> bytes:
-    """Changes with any change to the compiler or to LLVM."""
+    """Changes with any change to the compiler or to LLVM. A home folder may serve several machines."""
     import llvmlite
 
-    digest = hashlib.sha256(llvmlite.__version__.encode())
-    for path in sorted(Path(__file__).parent.parent.rglob("*.py")):
-        digest.update(path.read_bytes())
-    return digest.digest()
+    package = os.path.dirname(os.path.dirname(__file__))
+    paths = [os.path.join(at, name) for at, _, names in os.walk(package) for name in names]
+    # A frozen program has no source to tell its version by, so it shares code with no other process.
+    source = b"".join(_read(path) for path in sorted(paths) if path.endswith(".py")) or os.urandom(16)
+    return hashlib.sha256(
+        f"{llvmlite.__version__} {sys.platform} {host_machine()}".encode() + source
+    ).digest()
 
 
 def cache_key(description: str) -> str:
     return hashlib.sha256(_generator_version() + description.encode()).hexdigest()
 
 
-def _folder() -> Path:
+def _is_private(status: os.stat_result) -> bool:
+    return not hasattr(os, "geteuid") or (status.st_uid == os.geteuid() and not status.st_mode & 0o022)
+
+
+def _folder() -> str:
     """Raises OSError unless it is ours alone: what is in it gets executed."""
     if not (root := os.environ.get("DELEGANT_CACHE_DIR")):
         import platformdirs
 
         root = platformdirs.user_cache_dir("delegant")
-    folder = Path(root, "jit")
-    folder.mkdir(0o700, parents=True, exist_ok=True)
-    status = folder.stat()
-    if hasattr(os, "getuid") and (status.st_uid != os.getuid() or status.st_mode & 0o022):
+    os.makedirs(folder := os.path.join(os.path.expanduser(root), "jit"), 0o700, exist_ok=True)
+    if not _is_private(os.stat(folder)):
         raise PermissionError(f"others may write to {folder}")
     return folder
 
@@ -45,11 +58,12 @@ def _checksum(key: str, payload: bytes) -> bytes:
 
 
 def cached(key: str, make: Callable[[], bytes]) -> bytes:
-    with suppress(OSError):
-        stored = (path := _folder() / key).read_bytes()
+    with suppress(OSError), open(path := os.path.join(_folder(), key), "rb") as file:
+        # Whoever owns a folder above ours could have swapped it since we looked.
+        stored = file.read() if _is_private(os.fstat(file.fileno())) else b""
         if stored[:_DIGEST_BYTES] == _checksum(key, payload := stored[_DIGEST_BYTES:]):
             with suppress(OSError):
-                path.touch()
+                os.utime(path)
             return payload
     payload = make()
     with suppress(OSError):
@@ -57,17 +71,34 @@ def cached(key: str, make: Callable[[], bytes]) -> bytes:
     return payload
 
 
-def _store(folder: Path, key: str, content: bytes) -> None:
-    unfinished = folder / f"{key}.{os.urandom(8).hex()}"
+def _store(folder: str, key: str, content: bytes) -> None:
+    unfinished = os.path.join(folder, f"{key}.{os.urandom(8).hex()}")
     try:
-        unfinished.write_bytes(content)
-        unfinished.replace(folder / key)
+        with open(unfinished, "xb", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
+            file.write(content)
+        os.replace(unfinished, os.path.join(folder, key))
     finally:
-        unfinished.unlink(missing_ok=True)
-    # Ours are the names that begin with a key. The least recently used go first.
-    entries = [(entry.stat(), entry) for entry in folder.glob("[0-9a-f]" * len(key) + "*")]
-    total = 0
-    for status, entry in sorted(entries, key=lambda pair: -pair[0].st_mtime):
-        total += status.st_size
-        if total > MOST_BYTES:
-            entry.unlink(missing_ok=True)
+        with suppress(FileNotFoundError):
+            os.unlink(unfinished)
+    _trim(folder, len(content))
+
+
+_room: dict[str, int] = {}
+
+
+def _trim(folder: str, added: int) -> None:
+    """Listing a full folder takes longer than compiling a small partition, so it is not done each time."""
+    _room[folder] = _room.get(folder, 0) - max(added, _BLOCK_BYTES)
+    if _room[folder] >= 0:
+        return
+    statuses, total, spare = {}, 0, MOST_BYTES // 16
+    for name in os.listdir(folder):
+        with suppress(OSError, ValueError):  # Ours are the names that begin with a key.
+            if len(bytes.fromhex(name.partition(".")[0])) == _DIGEST_BYTES:
+                statuses[name] = os.stat(os.path.join(folder, name))
+    for name in sorted(statuses, key=lambda name: -statuses[name].st_mtime_ns):  # The latest used first.
+        total += max(statuses[name].st_size, _BLOCK_BYTES)
+        if total > MOST_BYTES - spare:
+            with suppress(OSError):
+                os.unlink(os.path.join(folder, name))
+    _room[folder] = spare

@@ -1,7 +1,8 @@
 """A compiled partition."""
 
+import struct
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
@@ -9,74 +10,88 @@ from delegant import Partition, aligned_zeros
 from delegant_jit.execute import frame
 from delegant_jit.execute.cache import cache_key, cached
 from delegant_jit.execute.loader import Library, builtin_function
-from delegant_jit.execute.pool import Pool
+from delegant_jit.ir.views import Buffer
 from delegant_jit.layout.memory import packed_constants, place_constants
 from delegant_jit.lower import Lowered, lower
 from delegant_jit.targets import Target
 
+_HEADER = struct.Struct("<Q?")  # Before the object code: the scratch memory's size, and if it uses threads.
 
-class _Compiled:
+
+class Executable:
     """The code and packed constants of a program. Interpreters of one model share them."""
 
-    def __init__(self, lowered: Lowered, key: str, threads: int) -> None:
-        program = lowered.program
-        places, size = place_constants(program.items)
+    def __init__(self, lowered: Lowered, slots: Mapping[Buffer, int], key: str, threads: int) -> None:
+        places, size = place_constants(lowered.program.items)
 
         def compiled() -> bytes:
-            from delegant_jit.emit.codegen import object_code, program_text
+            from delegant_jit.emit.codegen import listing
+            from delegant_jit.emit.llvm import object_code
 
-            externals = [buffer for buffer in program.buffers if buffer.kind == "external"]
-            text, scratch = program_text(lowered, places | {b: i for i, b in enumerate(externals)}, threads)
-            return scratch.to_bytes(8) + bytes(["@share" in text]) + object_code(text, program.target)
+            text, *header = listing(lowered, {**places, **slots}, threads)
+            return _HEADER.pack(*header) + object_code(text, lowered.program.target)
 
         payload = cached(key, compiled)
-        self.scratch_bytes, self.uses_threads = int.from_bytes(payload[:8]), bool(payload[8])
-        self.library = Library(payload[9:], "invoke")
-        self.constants = packed_constants(places, size)
-        self._sources = lowered.sources  # So that their ids, by which this is found, stay theirs.
+        self.scratch_bytes, self.uses_threads = _HEADER.unpack_from(payload)
+        self.code, self.constants = payload[_HEADER.size :], packed_constants(places, size)
+        self._library: Library | None = None
+        self._origin = lowered.host.model, lowered.sources  # So that their ids stay theirs; see `_identity`.
+
+    def load(self) -> Library:
+        self._library = library = self._library or Library(self.code, "invoke")
+        return library
 
 
-_shared: "weakref.WeakValueDictionary[object, _Compiled]" = weakref.WeakValueDictionary()
+_shared: "weakref.WeakValueDictionary[object, Executable]" = weakref.WeakValueDictionary()
+
+
+def _identity(partition: Partition, lowered: Lowered) -> object:
+    """What decides the values of the constants, of which the cache's key knows nothing."""
+    nodes, shapes = tuple(node.index for node in partition.nodes), tuple(t.shape for t in partition.inputs)
+    return id(partition.host.model), partition.graph.index, nodes, shapes, tuple(map(id, lowered.sources))
 
 
 class CompiledKernel:
     def __init__(self, partition: Partition, target: Target, threads: int) -> None:
         lowered, host = lower(partition, target), partition.host
         buffers = lowered.program.buffers
-        key = cache_key(repr((target, threads, lowered.program.items, [(b.size, b.halo) for b in buffers])))
-        identity = (
-            key,
-            id(host.model),
-            partition.graph.index,
-            partition.nodes[0].index,
-            tuple(map(id, lowered.sources)),
-        )
-        self._compiled = _shared.get(identity) or _Compiled(lowered, key, threads)
-        self._compiled.model = host.model
-        _shared[identity] = self._compiled
-        self._pool = None
-        if self._compiled.uses_threads:
-            self._pool = host.resources[Pool] = host.resources.get(Pool) or Pool(threads - 1, target)
         slots = {buffer: slot for slot, buffer in enumerate(b for b in buffers if b.kind == "external")}
-        self._argument_slots = [slots[view.buffer] for view in lowered.arguments]
-        self._externals = {slots[lowered.status.buffer]: np.zeros(16, np.int32)}
+        key = cache_key(
+            repr((target, threads, lowered.program.items, [(b, b.size, b.halo) for b in buffers]))
+        )
+        identity = key, _identity(partition, lowered)
+        self.executable = _shared[identity] = _shared.get(identity) or Executable(
+            lowered, slots, key, threads
+        )
+        self._pool = None
+        if self.executable.uses_threads:
+            from delegant_jit.execute.pool import Pool
+
+            pool = host.resources.get((Pool, threads)) or Pool(threads, target)
+            self._pool = host.resources[Pool, threads] = pool
+        self._argument_words = [frame.EXTERNALS + slots[view.buffer] for view in lowered.arguments]
+        self._status, self._problems = aligned_zeros((1,), np.dtype(np.int32)), lowered.problems
+        self._memory = {frame.EXTERNALS + slots[lowered.status.buffer]: self._status}
         for handle, (like, view) in lowered.variables.items():
-            self._externals[slots[view.buffer]] = host.variable(handle).pin(like.shape, like.dtype)
-        self._problems = lowered.problems
+            storage = host.variable(handle).pin(like.shape, like.dtype)
+            self._memory[frame.EXTERNALS + slots[view.buffer]] = storage
+
+    def memory(self, inputs: Sequence[np.ndarray], outputs: Sequence[np.ndarray]) -> dict[int, np.ndarray]:
+        """All that the code reads and writes, by the word of the frame that points to it."""
+        arrays = self._memory | dict(zip(self._argument_words, (*inputs, *outputs), strict=True))
+        arrays[frame.SCRATCH] = aligned_zeros((self.executable.scratch_bytes,), np.dtype(np.uint8))
+        arrays[frame.CONSTANTS] = self.executable.constants
+        return arrays | ({frame.POOL: self._pool.desks} if self._pool else {})
+
+    def raise_problem(self) -> None:
+        raise ValueError(self._problems[self._status[0] - 1])
 
     def bind(self, inputs: Sequence[np.ndarray], outputs: Sequence[np.ndarray]) -> Callable[[], None]:
-        compiled, problems, status = self._compiled, self._problems, self._externals[0]
-        arrays = self._externals | dict(zip(self._argument_slots, (*inputs, *outputs), strict=True))
-        scratch = aligned_zeros((compiled.scratch_bytes,), np.dtype(np.uint8))
-
-        def on_failure() -> None:
-            raise ValueError(problems[status[0] - 1])
-
-        words = np.zeros(frame.EXTERNALS + len(arrays), np.uint64)
-        words[frame.SCRATCH], words[frame.CONSTANTS] = scratch.ctypes.data, compiled.constants.ctypes.data
-        words[frame.POOL] = self._pool.words.ctypes.data if self._pool else 0
-        words[frame.NONE], words[frame.ON_FAILURE] = id(None), id(on_failure)
-        words[frame.EXTERNALS :] = [arrays[slot].ctypes.data for slot in range(len(arrays))]
-        return builtin_function(
-            compiled.library, words.ctypes.data, (words, arrays, scratch, compiled, self._pool, on_failure)
-        )
+        arrays, start_workers = self.memory(inputs, outputs), self._pool and self._pool.start
+        objects = {frame.NONE: None, frame.ON_FAILURE: self.raise_problem, frame.START_WORKERS: start_workers}
+        words = np.zeros(max(arrays) + 1, np.uint64)
+        words[list(arrays)] = [array.ctypes.data for array in arrays.values()]
+        words[list(objects)] = list(map(id, objects.values()))
+        library = self.executable.load()
+        kept = words, arrays, objects, library
+        return builtin_function(library.addresses["invoke"], words.ctypes.data, kept)

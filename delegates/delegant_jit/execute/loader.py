@@ -1,75 +1,75 @@
 """Links object code into this process."""
 
 import ctypes
-import itertools
-from collections.abc import Callable
-from functools import cache
-from typing import Any
+import mmap
+import os
+import struct
+from collections.abc import Callable, Mapping
 
-# Compiled code calls these. Looking them up here also finds them in a Python that was loaded privately.
-_PYTHON_SYMBOLS = (
-    "PyLong_AsVoidPtr", "PyEval_SaveThread", "PyEval_RestoreThread", "PyErr_CheckSignals",
-    "PyObject_CallNoArgs", "Py_IncRef",
-)  # fmt: skip
+from delegant_jit.execute import elf
+
 _METH_NOARGS = 4
-_numbers = itertools.count()
 
 
-@cache
-def initialize() -> None:
-    """Raises ImportError or OSError where LLVM is missing, or may not map executable memory."""
-    from llvmlite import binding
-
-    binding.check_jit_execution()
-    binding.initialize_native_target()
-    binding.initialize_native_asmprinter()
-    binding.initialize_native_asmparser()
+def _address_of(name: str) -> int:
+    """Of a function of CPython's or of the C library's."""
+    return ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value or 0
 
 
-@cache
-def _linker() -> Any:
-    from llvmlite import binding
+def _executable(image: bytes | bytearray) -> tuple[mmap.mmap, int]:
+    """Memory that holds the image and is never writable again, and its address."""
+    memory = mmap.mmap(-1, len(image), mmap.MAP_PRIVATE)
+    memory.write(image)
+    address = ctypes.addressof(ctypes.c_char.from_buffer(memory))
+    protect = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int, use_errno=True)
+    if protect(_address_of("mprotect"))(address, len(image), mmap.PROT_READ | mmap.PROT_EXEC):
+        raise OSError(f"the system refuses executable memory ({os.strerror(ctypes.get_errno())})")
+    return memory, address
 
-    initialize()
-    return binding.create_lljit_compiler(use_jit_link=True, suppress_errors=True)
+
+def check_system() -> None:
+    """Raises ImportError or OSError where LLVM is missing, or where no generated code may run."""
+    import llvmlite  # noqa: F401  Its binding, which is slow to load, waits until something is compiled.
+
+    if os.name == "posix":
+        _executable(b"\0")
 
 
 class Library:
-    """One exported function. The code is unloaded when this object goes."""
+    """The addresses of some exported functions. The code is unloaded when this object goes."""
 
-    def __init__(self, code: bytes, symbol: str) -> None:
-        from llvmlite import binding
+    addresses: Mapping[str, int]
 
-        builder = binding.JITLibraryBuilder().add_object_img(code).add_current_process().export_symbol(symbol)
-        for name in _PYTHON_SYMBOLS:
-            builder.import_symbol(name, ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value)
-        self._tracker = builder.link(_linker(), f"delegant{next(_numbers)}")
-        self.address: int = self._tracker[symbol]
+    def __init__(self, code: bytes, *exports: str) -> None:
+        if code.startswith(elf.MAGIC):
+            image, offsets = elf.linked(code, _address_of)
+            self._memory, base = _executable(image)
+            self.addresses = {name: base + offsets[name] for name in exports}
+        else:
+            self._link_with_llvm(code, exports)
 
+    def _link_with_llvm(self, code: bytes, exports: tuple[str, ...]) -> None:
+        from delegant_jit.emit.llvm import binding
 
-class _MethodDefinition(ctypes.Structure):
-    _fields_ = (
-        ("name", ctypes.c_char_p),
-        ("function", ctypes.c_void_p),
-        ("flags", ctypes.c_int),
-        ("doc", ctypes.c_char_p),
-    )
-
-
-class _Holder(int):
-    """An address that keeps alive whatever the code behind it uses."""
-
-    kept: object
+        builder = binding.JITLibraryBuilder().add_object_img(code).add_current_process()
+        for name in exports:
+            builder.export_symbol(name)
+        # A linker of its own, since a shared one keeps 10 KiB of every library that it has seen.
+        linker = binding.create_lljit_compiler(use_jit_link=True, suppress_errors=True)
+        tracker = builder.link(linker, "delegant")
+        tracker.linker, self._tracker = linker, tracker
+        self.addresses = {name: tracker[name] for name in exports}
 
 
-_new_builtin = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)(
+_new_builtin = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_char_p, ctypes.py_object, ctypes.c_void_p)(
     ("PyCFunction_NewEx", ctypes.pythonapi)
 )
+_NAME = ctypes.create_string_buffer(b"invoke")
 
 
-def builtin_function(library: Library, frame: int, kept: object) -> Callable[[], None]:
-    """The library's function as a built-in of CPython's, which costs a fifth of a ctypes call."""
-    definition, holder = _MethodDefinition(b"invoke", library.address, _METH_NOARGS, None), _Holder(frame)
-    holder.kept = definition, library, kept
-    function: Callable[[], None] = _new_builtin(ctypes.addressof(definition), holder, None)
+def builtin_function(address: int, frame: int, kept: object) -> Callable[[], None]:
+    """A compiled entry as a built-in of CPython's, which costs a fifth of a ctypes call. It keeps `kept`."""
+    definition = struct.pack("PPiP", ctypes.addressof(_NAME), address, _METH_NOARGS, 0)
+    # CPython reads the definition until the function is gone, and its collector empties no tuple early.
+    function: Callable[[], None] = _new_builtin(definition, (frame, definition, kept), None)
     return function

@@ -1,0 +1,52 @@
+"""From LLVM's text form to object code. Importing this loads LLVM."""
+
+import os
+import threading
+
+from llvmlite import binding
+
+from delegant_jit.targets import Target, host_machine
+
+__all__ = ["binding", "object_code", "target_machine"]
+
+binding.initialize_native_target()
+binding.initialize_native_asmprinter()
+binding.initialize_native_asmparser()
+
+# LLVM has a lock of its own. A child would wait for that for ever, if another thread held it at the fork.
+_compiling = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_compiling.acquire, after_in_parent=_compiling.release, after_in_child=_compiling.release
+    )
+
+# They decide only how code is scheduled; the features that matter are named separately.
+_PROCESSORS = {"x86_64": "x86-64-v3", "aarch64": "generic"}
+
+
+def target_machine(target: Target) -> binding.TargetMachine:
+    """A target for another machine is cross-compiled for Linux."""
+    triple = binding.get_process_triple()
+    if target.machine not in ("", host_machine()):
+        binding.initialize_all_targets()
+        binding.initialize_all_asmprinters()
+        triple = f"{target.machine}-unknown-linux-gnu"
+    return binding.Target.from_triple(triple).create_target_machine(
+        cpu=_PROCESSORS.get(target.machine, ""),
+        features=",".join(f"+{feature}" for feature in target.features),
+        opt=2,
+        reloc="pic",
+        codemodel="small",
+    )
+
+
+def object_code(text: str, target: Target) -> bytes:
+    with (
+        _compiling,
+        target_machine(target) as machine,
+        binding.create_context() as context,
+        binding.parse_assembly(text, context) as module,
+    ):
+        module.triple, module.data_layout = machine.triple, str(machine.target_data)
+        module.verify()
+        return bytes(machine.emit_object(module))
