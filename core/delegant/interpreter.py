@@ -113,17 +113,18 @@ class Interpreter:
 
     def set_tensor(self, tensor_index: int, value: Any) -> None:
         try:
-            array, shape, dtype = self._main.writers[tensor_index]
+            stored, shape, dtype = self._main.writers[tensor_index]
             if value.shape == shape and value.dtype == dtype and self._gate.is_free:
-                array[...] = value
+                stored.raw = value
                 return
-        except (KeyError, AttributeError, TypeError):
+        except Exception:  # The full path below raises again, if something is wrong.
             pass
         with self._gate:
             self._main.set(tensor_index, value)
 
     def invoke(self) -> None:
-        gate, main = self._gate, self._main
+        gate = self._gate
+        main = self._main
         try:
             del gate.is_free
         except AttributeError:

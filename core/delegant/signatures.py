@@ -6,6 +6,7 @@ import numpy as np
 
 from delegant.details import Details
 from delegant.model.graph import Tensor
+from delegant.runtime.plan import Plan
 
 if TYPE_CHECKING:
     from delegant.interpreter import Interpreter
@@ -26,55 +27,64 @@ class SignatureRunner:
             )
         self._interpreter, self._subgraph_index = interpreter, signature.subgraph
         self._gate, self._access = interpreter._gate, interpreter._access(signature.subgraph)
-        self._inputs = dict(sorted(signature.inputs.items()))
+        self._inputs = sorted(signature.inputs.items())
         self._outputs = sorted(signature.outputs.items())
 
     def __call__(self, /, **arguments: Any) -> dict[str, np.ndarray]:
-        access, inputs = self._access, self._inputs
+        # Small models take less time than a few Python calls, so this spells out the gate and set_tensor.
+        gate = self._gate
+        access = self._access
+        try:
+            del gate.is_free
+        except AttributeError:
+            raise gate.refusal() from None
+        try:
+            try:
+                plan = access.plan if len(arguments) == len(self._inputs) else None
+                for name, index in self._inputs:
+                    stored, shape, dtype = access.writers[index]
+                    value = arguments[name]
+                    if plan is None or value.shape != shape or value.dtype != dtype:
+                        plan = None
+                        break
+                    stored.raw = value
+            except Exception:  # `_fit` raises again, if something is wrong.
+                plan = None
+            plan = plan or self._fit(arguments)
+            try:
+                (plan.shortcut or plan.run)()
+            except Exception as error:
+                plan.explain(error)
+            results = {}
+            for name, index in self._outputs:
+                results[name] = plan.readers[index]() if index in plan.readers else access.get(index)
+            return results
+        finally:
+            gate.is_free = True
+
+    def _fit(self, arguments: dict[str, Any]) -> Plan:
+        """Resizes to fit the arguments, allocates, and writes them."""
+        access, inputs, arrays = self._access, dict(self._inputs), {}
         if len(arguments) != len(inputs):
             raise ValueError(
                 "Invalid number of inputs provided for running a SignatureDef, "
                 f"expected {len(inputs)} vs provided {len(arguments)}"
             )
-        with self._gate:
-            if not (access.plan and self._write(arguments)):
-                self._fit(arguments)
-            access.ready().invoke()
-            results = {}
-            for name, index in self._outputs:
-                results[name] = read() if (read := access.readers.get(index)) else access.get(index)
-            return results
-
-    def _write(self, arguments: dict[str, Any]) -> bool:
-        """Writes the arguments if they are arrays like the last ones."""
-        try:
-            for name, value in arguments.items():
-                array, shape, dtype = self._access.writers[self._inputs[name]]
-                if value.shape != shape or value.dtype != dtype:
-                    return False
-                array[...] = value
-        except (KeyError, AttributeError, TypeError):
-            return False
-        return True
-
-    def _fit(self, arguments: dict[str, Any]) -> None:
-        access, arrays = self._access, {}
         for name, value in arguments.items():
-            if (index := self._inputs.get(name)) is None:
-                raise ValueError(
-                    f"Invalid Input name ({name}) for SignatureDef. It has: {list(self._inputs)}."
-                )
+            if (index := inputs.get(name)) is None:
+                raise ValueError(f"Invalid Input name ({name}) for SignatureDef. It has: {list(inputs)}.")
             arrays[index] = (
                 value if isinstance(value, np.ndarray) else _converted(value, access.stored(index))
             )
         for index, array in arrays.items():
             access.resize(index, array.shape)
-        access.allocate()
+        plan = access.allocate()
         for index, array in arrays.items():
             access.set(index, array)
+        return plan
 
     def get_input_details(self) -> dict[str, Details]:
-        return {name: self._details(index) for name, index in self._inputs.items()}
+        return {name: self._details(index) for name, index in self._inputs}
 
     def get_output_details(self) -> dict[str, Details]:
         return {name: self._details(index) for name, index in self._outputs}

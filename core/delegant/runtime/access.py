@@ -1,5 +1,6 @@
 """How the user's calls reach a subgraph: resizing it, and writing and reading its tensors."""
 
+import ctypes
 import operator
 import sys
 from collections.abc import Callable
@@ -11,7 +12,7 @@ import numpy as np
 from delegant.model.graph import Tensor, altered
 from delegant.model.types import PACKED_BITS, Shape, as_strings
 from delegant.runtime.limits import check_shape
-from delegant.runtime.plan import Plan
+from delegant.runtime.plan import Plan, Writer
 from delegant.runtime.subgraph import Subgraph
 
 
@@ -32,7 +33,7 @@ class Access:
     def _unready(self) -> None:
         self.plan: Plan | None = None
         self.subgraph.in_use = None
-        self.writers: dict[int, tuple[np.ndarray, Shape, np.dtype]] = {}
+        self.writers: dict[int, Writer] = {}
         self.readers: dict[int, Callable[[], np.ndarray]] = {}
         self.anchors: dict[int, np.ndarray] = {}  # The base of each tensor's views; ~index if it may move.
         self._anchored: dict[int, np.ndarray] = {}
@@ -115,8 +116,8 @@ class Access:
 
     def set(self, index: int, value: Any) -> None:
         writer = self.writers.get(index := operator.index(index))
-        if writer and type(value) is np.ndarray and (value.shape, value.dtype) == writer[1:]:
-            writer[0][...] = value
+        if self.plan and writer and type(value) is np.ndarray and (value.shape, value.dtype) == writer[1:]:
+            self.plan.arena.values[index][...] = value
             return
         tensor = self.current(index)
         value = _fitted(value, tensor)
@@ -128,8 +129,9 @@ class Access:
         if array is None or not array.flags.writeable or self.plan.graph.tensors[index].is_dynamic:
             raise ValueError(f"Cannot set tensor: {tensor} is a constant, or is computed by the model.")
         array[...] = value
-        if not array.dtype.hasobject and tensor.type not in PACKED_BITS:
-            self.writers[index] = array, array.shape, array.dtype
+        if not (writer or array.dtype.hasobject or tensor.type in PACKED_BITS):
+            stored = (ctypes.c_char * array.nbytes).from_buffer(array.reshape(-1).view(np.uint8))
+            self.writers[index] = stored, array.shape, array.dtype
 
     def _array(self, index: int) -> tuple[np.ndarray, bool]:
         """The tensor's values, and whether that array stays the same for as long as the plan does."""

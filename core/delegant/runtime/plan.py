@@ -1,5 +1,6 @@
 """One subgraph at one set of input shapes: its claims, kernels, arena and steps."""
 
+import ctypes
 import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING, NoReturn
@@ -18,6 +19,10 @@ from delegant.runtime.steps import BoundStep, Step, node_step, partition_step
 if TYPE_CHECKING:
     from delegant.runtime.session import Session
 
+# A tensor's bytes, shape and type. Assigning a contiguous array to the bytes' `raw` copies it in a third of
+# the time that NumPy's own assignment takes to start, and any other array raises ValueError.
+Writer = tuple["ctypes.Array[ctypes.c_char]", Shape, np.dtype]
+
 
 class Plan:
     arena: Arena
@@ -34,7 +39,7 @@ class Plan:
         self._has_once = False
         self._kernels: list[OwnedKernel] = []
         # What the user's earlier calls have shown to be safe, by tensor index.
-        self.writers: dict[int, tuple[np.ndarray, Shape, np.dtype]] = {}
+        self.writers: dict[int, Writer] = {}
         self.readers: dict[int, Callable[[], np.ndarray]] = {}
 
     def allocate(self, variables: dict[int, np.ndarray], use_default: bool = True) -> None:
