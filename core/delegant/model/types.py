@@ -91,8 +91,14 @@ def as_strings(values: object) -> np.ndarray:
     items = array.ravel().tolist()
     if array.dtype.kind == "S" and array.shape == () and array.itemsize > 1:
         items = [array.tobytes()]  # NumPy drops trailing zero bytes, but a lone string's size is known.
-    if not set(map(type, items)) <= {bytes}:
-        if not all(isinstance(item, str | bytes) for item in items):
-            raise ValueError("a string tensor takes only str and bytes")
-        items = [item.encode() if isinstance(item, str) else bytes(item) for item in items]
-    return np.array(items, object).reshape(array.shape)
+    types = {str} if array.dtype.kind == "U" else set(map(type, items))
+    if types == {bytes} and array.dtype.hasobject:
+        return array
+    if not all(issubclass(kind, str | bytes) for kind in types):
+        raise ValueError("a string tensor takes only str and bytes")
+    encoded = map(str.encode if types == {str} else _as_bytes, items)
+    return np.fromiter(items if types == {bytes} else encoded, object, len(items)).reshape(array.shape)
+
+
+def _as_bytes(item: str | bytes) -> bytes:
+    return item.encode() if isinstance(item, str) else bytes(item)

@@ -61,6 +61,8 @@ def own_entry_points(group: str) -> tuple[EntryPoint, ...]:
 
 
 def _named(group: str, name: str) -> EntryPoint | None:
+    if os.sep in name:  # A library's path. Reading every package's entry points takes milliseconds.
+        return None
     found = [point for point in own_entry_points(group) if point.name == name]
     found = found or [point for point in entry_points(group) if point.name == name]
     if len(found) > 1:
