@@ -3,11 +3,15 @@
 import dataclasses
 import itertools
 import platform
+from contextlib import suppress
+from unittest import mock
 
 import numpy as np
 import pytest
 
 from delegant import GraphBuilder, Model, read_model, write_model
+from delegant.conventions.quantization import quantize_rows
+from delegant_builtins.sequence import recurrence
 from oracle import assert_same, invoke, ours, theirs
 
 ACTIVATIONS = ["NONE", "RELU", "RELU_N1_TO_1", "RELU6", "TANH", "SIGN_BIT"]
@@ -70,18 +74,32 @@ class Case(GraphBuilder):
             assert_same(invoke(mine, *feed), invoke(oracle, *feed), tolerance)
 
 
+def agrees_with_a_tie_flipped(case, tolerance, flipped):
+    """Whether the case agrees when the `flipped`th value that nearly ties rounds the other way."""
+    ties = itertools.count(1)
+
+    def quantize(values, asymmetric):
+        steps, scales = quantize_rows(values, asymmetric)
+        rest = values / scales.astype(np.float64) - steps
+        for place in np.argwhere(np.abs(np.abs(rest) - 0.5) < 1e-4):
+            steps[*place] += np.sign(rest[*place]) * (next(ties) == flipped)
+        return steps, scales
+
+    with mock.patch.object(recurrence, "quantize_rows", quantize), suppress(AssertionError):
+        case.check(tolerance)
+        return True
+    return False
+
+
 def check_seeds(make, count, tolerance):
-    """With 8-bit weights the state is quantized anew at each step, where the last bit of a tanh can tip a
-    rounding, about once in 50,000 values. So one case may be off by such a step."""
-    tipped = []
+    """With 8-bit weights the state is quantized anew at each step. Where it lies on a tie, such as 88.499997
+    steps, the last bit of a tanh decides, and that differs between math libraries. Either way is right."""
     for seed in range(count):
         try:
             make(seed).check(tolerance)
         except AssertionError:
-            if tipped or make(seed).form == "FLOAT32":
+            if not any(agrees_with_a_tie_flipped(make(seed), tolerance, tie) for tie in range(1, 5)):
                 raise
-            tipped.append(seed)
-            make(seed).check(2e-2)
 
 
 def leading(op, time_major, time, batch):
