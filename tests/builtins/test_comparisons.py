@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from delegant import Quantization
 from one_op import (
     QUANTIZED,
     SPECIAL,
@@ -29,6 +30,14 @@ def test_numbers(op, type):
 def test_quantized(op, type):
     for rng in seeded(3):
         agrees(op, [draw(rng, type, (200, 1)), draw(rng, type, (200,))], BOOL)
+
+
+@pytest.mark.parametrize("op", ["EQUAL", "LESS"])
+def test_int16_values_that_nearly_tie(op):
+    steps = np.arange(-20000, 20000)
+    first = Operand("INT16", Quantization.of(2.3e-4), steps.astype(np.int16))
+    second = Operand("INT16", Quantization.of(3.7e-4), np.round(steps * 2.3 / 3.7).astype(np.int16))
+    agrees(op, [first, second], BOOL)
 
 
 @pytest.mark.parametrize("op", RELATIONS)

@@ -104,7 +104,16 @@ def test_batch_matmul(types):
         right = draw(rng, right_type, right_batch + ((columns, depth) if adj_y else (depth, columns)), 2)
         if types == "INT16 INT8 INT16":
             right = right._replace(quantization=Quantization.of(right.quantization.scale))
+        if output_type == "INT32":
+            left, right = (
+                x._replace(quantization=Quantization.of(x.quantization.scale)) for x in (left, right)
+            )
         agrees("BATCH_MATMUL", [left, right], spanning(rng, output_type, 40), adj_x=adj_x, adj_y=adj_y)
+
+
+def test_raw_sums_take_no_zero_point():
+    x = Operand("INT8", Quantization.of(1, 3), np.ones((2, 2), np.int8))
+    refuses("zero point 0", "BATCH_MATMUL", [x, x], Operand("INT32"))
 
 
 def test_dynamic_range_batch_matmul():

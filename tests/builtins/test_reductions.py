@@ -22,6 +22,7 @@ PLAIN = ["FLOAT32", "INT32", "INT64"]
 REDUCTIONS = [
     *((op, type) for op in ("SUM", "MEAN", "REDUCE_MAX", "REDUCE_MIN") for type in PLAIN + QUANTIZED),
     *(("REDUCE_PROD", type) for type in (*PLAIN, "INT8", "INT16")),
+    ("SUM", "BOOL"),
     ("REDUCE_ANY", "BOOL"),
     ("REDUCE_ALL", "BOOL"),
 ]

@@ -106,6 +106,11 @@ def rescale_wide(values: ArrayLike, multiplier: Multiplier) -> Integers:
     return shift_right_half_up(widen(values) * _short(multiplier), np.maximum(15 - multiplier.shift, 0))
 
 
+def wide_factor(multiplier: Multiplier) -> np.ndarray:
+    """The real number by which `rescale_wide` multiplies."""
+    return np.asarray(_short(multiplier) / 2.0 ** np.maximum(15 - multiplier.shift, 0))
+
+
 def divided_multiplier(multiplier: Multiplier, count: int) -> Multiplier:
     """`multiplier / count`, truncated: it turns a sum into a mean."""
     places = min(count.bit_length() - 1, 32, 31 + int(multiplier.shift))

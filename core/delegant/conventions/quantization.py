@@ -115,6 +115,15 @@ def dequantize(values: np.ndarray, tensor: Tensor) -> np.ndarray:
     return np.asarray((values.astype(np.float32) - zeros.astype(np.float32)) * scales)
 
 
+def comparison_scales(node: Node) -> tuple[int, tuple[float, float]]:
+    """How quantized operands are compared: steps from the zero point, shifted left, times a factor each."""
+    first, second = (scale_and_zero(tensor)[0] for tensor in node.inputs)
+    if node.inputs[0].type != "INT16":
+        return 8, (first, second)
+    unit = 2 * max(first, second)
+    return 14, (first / unit, second / unit)
+
+
 def quantize_rows(values: np.ndarray, asymmetric: bool) -> tuple[np.ndarray, np.ndarray]:
     """What a dynamic-range op makes of its float32 input: 8 bits, with a scale for each last-axis row.
 

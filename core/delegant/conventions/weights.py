@@ -4,6 +4,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from delegant.conventions.fixed_point import quantize_multiplier, wide_factor
 from delegant.conventions.quantization import is_blockwise, scale_and_zero, scales_and_zeros
 from delegant.model.graph import Node, Tensor
 
@@ -61,6 +62,23 @@ def effective_scales(node: Node) -> np.ndarray:
     if node.op == "BATCH_MATMUL":
         return np.asarray(np.float32(input_scale) * scales, np.float64) / output_scale
     return input_scale * scales.astype(np.float64) / output_scale
+
+
+def rounding(node: Node) -> Literal["real", "wide", "double"]:
+    """How an integer op rescales its sums: in floats, by `rescale_wide` or by `rescale`."""
+    x, weights, bias, _ = operands(node)
+    if weights.type == "INT16":
+        return "wide"
+    if node.options.get("weights_format") == "DEFAULT":
+        return "real"
+    has_narrow_sums = (bias.type if bias else node.options.get("quantized_bias_type")) == "INT32"
+    return "wide" if x.type == "INT16" and not has_narrow_sums else "double"
+
+
+def applied_scales(node: Node) -> np.ndarray:
+    """`effective_scales`, with only the 16 bits that a wide rescaling keeps where that is the op's way."""
+    scales = effective_scales(node)
+    return wide_factor(quantize_multiplier(scales)) if rounding(node) == "wide" else scales
 
 
 def quantizes_asymmetrically(node: Node) -> bool:

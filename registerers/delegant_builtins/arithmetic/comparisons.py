@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from delegant import Node, Shape, Tensor
+from delegant import Node, Shape
+from delegant.conventions.quantization import comparison_scales
 from delegant_builtins.arithmetic.half import FloatFamily
 from delegant_builtins.arithmetic.rules import (
     QUANTIZED,
@@ -10,7 +11,7 @@ from delegant_builtins.arithmetic.rules import (
     is_quantized,
     require_scales_or_none,
 )
-from delegant_builtins.arithmetic.values import Array, centered, scale_of, times
+from delegant_builtins.arithmetic.values import Array, centered, times
 from delegant_builtins.checks import require_same_type
 
 family = FloatFamily()
@@ -25,13 +26,6 @@ def _comparison_shape(node: Node) -> list[Shape]:
     return [broadcast_shape(a.shape, b.shape)]
 
 
-def _comparable(node: Node, values: Array, tensor: Tensor) -> Array:
-    """LiteRT compares quantized values in whole 256ths, except that it orders int16 values as stored."""
-    if not is_quantized(tensor) or (tensor.type == "INT16" and node.op not in ("EQUAL", "NOT_EQUAL")):
-        return values
-    return times(centered(values, tensor) << 8, scale_of(tensor))
-
-
 def _declare(name: str, relation: np.ufunc, types: str, versions: int = 1) -> None:
     @family.op(
         name,
@@ -42,7 +36,11 @@ def _declare(name: str, relation: np.ufunc, types: str, versions: int = 1) -> No
         output_types=lambda _: ["BOOL"],
     )
     def compare(node: Node, a: Array, b: Array) -> Array:
-        return relation(_comparable(node, a, node.inputs[0]), _comparable(node, b, node.inputs[1]))
+        if is_quantized(node.inputs[0]):
+            shift, factors = comparison_scales(node)
+            steps = centered(a, node.inputs[0]) << shift, centered(b, node.inputs[1]) << shift
+            a, b = map(times, steps, factors)
+        return relation(a, b)
 
 
 _declare("EQUAL", np.equal, f"{_ORDERED} BOOL STRING", versions=5)

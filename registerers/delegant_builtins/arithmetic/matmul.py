@@ -55,7 +55,7 @@ def _dense_shape(node: Node) -> list[Shape]:
 
 
 @family.op(
-    "FULLY_CONNECTED", shapes=_dense_shape, versions=17, inputs=range(2, 4), types=" ".join(_DENSE_WEIGHTS)
+    "FULLY_CONNECTED", shapes=_dense_shape, versions=18, inputs=range(2, 4), types=" ".join(_DENSE_WEIGHTS)
 )
 def fully_connected(node: Node, x: Array, weights: Array, bias: Array | None = None) -> Array:
     shape, (units, depth) = node.outputs[0].shape, weights.shape
@@ -77,7 +77,10 @@ def _matmul_shape(node: Node) -> list[Shape]:
     left, right = node.inputs
     require(min(left.rank, right.rank) >= 2, f"{left} and {right} must have rank 2 or more")
     check_types(node, _MATMUL_WEIGHTS)
-    if not _gives_raw_sums(node):
+    if _gives_raw_sums(node):
+        has_zeros = any(t.quantization and t.quantization.zero_points.any() for t in node.inputs)
+        require(not has_zeros, "with an INT32 output, its inputs must have zero point 0")
+    else:
         require_same_type(left, output_of(node))
         check_quantization(node)
     rows, depth = left.shape[-2:][:: -1 if node.options["adj_x"] else 1]
@@ -86,7 +89,7 @@ def _matmul_shape(node: Node) -> list[Shape]:
     return [(*broadcast_shape(left.shape[:-2], right.shape[:-2]), rows, columns)]
 
 
-@family.op("BATCH_MATMUL", shapes=_matmul_shape, versions=5, inputs=2, types=" ".join(_MATMUL_WEIGHTS))
+@family.op("BATCH_MATMUL", shapes=_matmul_shape, versions=6, inputs=2, types=" ".join(_MATMUL_WEIGHTS))
 def batch_matmul(node: Node, left: Array, right: Array) -> Array:
     def contract(left: Array, right: Array) -> Array:
         return left @ (right.mT if node.options["adj_y"] else right)

@@ -1,13 +1,12 @@
 """Ops that scale each row of the last axis by something summed along it."""
 
-from functools import cache
-
 import numpy as np
 
 from delegant import Node, Shape
 from delegant.conventions import fixed_point
 from delegant.conventions.fixed_point import Multiplier, high_multiply, rescale, shift_right_half_away
 from delegant.conventions.quantization import stored_range
+from delegant.conventions.softmax import int16_inverses, int16_powers
 from delegant.conventions.windows import Axis
 from delegant_builtins.arithmetic.half import FloatFamily
 from delegant_builtins.arithmetic.rules import (
@@ -18,7 +17,7 @@ from delegant_builtins.arithmetic.rules import (
     require_fixed_quantization,
     require_scales,
 )
-from delegant_builtins.arithmetic.values import Array, centered, saturated, scale_of, stored, times
+from delegant_builtins.arithmetic.values import Array, centered, saturated, scale_of, stored
 from delegant_builtins.checks import require, require_rank, require_type
 
 family = FloatFamily()
@@ -64,23 +63,12 @@ def _exponentials(node: Node, gaps: Array, beta: float) -> tuple[Array, Array, A
     return scaled[-gaps], powers, _row_sums(shift_right_half_away(powers, 12))
 
 
-@cache
-def _int16_tables() -> tuple[Array, Array]:
-    """e**x over [-10, 0] and 1 / (1 + x) over [0, 1], both in Q0."""
-    return (
-        fixed_point.interpolation_table(np.exp, np.float64(-10), 0, 32768),
-        fixed_point.interpolation_table(lambda x: 1 / (1 + x), np.float64(0), 1, 32768),
-    )
-
-
 def _softmax_int16(node: Node, gaps: Array) -> Array:
-    exponential, inverse = _int16_tables()
-    factor = scale_of(node.inputs[0]) * node.options["beta"] / (10 / 65535)
-    powers = fixed_point.interpolate(exponential, fixed_point.saturate(times(gaps, factor) + 32767, 16))
+    powers = int16_powers(node, gaps)
     sums = _row_sums(powers)
     length = fixed_point.bit_length(sums)
     fraction = fixed_point.shift_right_half_up(sums << 17, length) - (3 << 15)
-    scales = fixed_point.interpolate(inverse, fixed_point.saturate(fraction, 16))
+    scales = int16_inverses(fixed_point.saturate(fraction, 16))
     return fixed_point.shift_right_half_up(powers * scales, length - 1)
 
 

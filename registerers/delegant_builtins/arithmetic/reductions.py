@@ -62,7 +62,7 @@ def _quantized_total(node: Node, terms: Array, divisor: int) -> Array:
     return stored(node, fixed_point.rescale(sums, fixed_point.divided_multiplier(factor, divisor)))
 
 
-@family.op("SUM", shapes=_reduced_shape, versions=2, inputs=2, types=_NUMBERS)
+@family.op("SUM", shapes=_reduced_shape, versions=3, inputs=2, types=f"{_NUMBERS} BOOL")
 def reduce_sum(node: Node, x: Array, axes: Array) -> Array:
     terms = _terms(node, x, axes)
     return _quantized_total(node, terms, 1) if is_quantized(node.inputs[0]) else terms.sum(0, x.dtype)

@@ -19,6 +19,7 @@ from delegant.conventions.weights import (
     effective_scales,
     operands,
     quantizes_asymmetrically,
+    rounding,
     weight_scales,
     weight_zero,
 )
@@ -118,12 +119,8 @@ def _integer_sums(node: Node, x: Array, weights: Array, bias: Array | None, cont
 
 
 def _rescaled(node: Node, sums: Array) -> Array:
-    x, weights, bias, _ = operands(node)
-    scales = effective_scales(node)
-    is_plain_dense = node.options.get("weights_format") == "DEFAULT"
-    if is_plain_dense and weights.type != "INT16":
+    scales, way = effective_scales(node), rounding(node)
+    if way == "real":
         return fixed_point.round_half_away(sums * scales)
-    has_narrow_sums = (bias.type if bias else node.options.get("quantized_bias_type")) == "INT32"
-    is_wide = weights.type == "INT16" or (x.type == "INT16" and not has_narrow_sums)
-    rescale = fixed_point.rescale_wide if is_wide else fixed_point.rescale
+    rescale = fixed_point.rescale_wide if way == "wide" else fixed_point.rescale
     return rescale(sums, fixed_point.quantize_multiplier(scales))

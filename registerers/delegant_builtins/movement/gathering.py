@@ -13,6 +13,7 @@ from delegant_builtins.movement.operands import (
     ARITHMETIC,
     FIXED_SIZE,
     INDEX,
+    affine,
     moved,
     require_in_range,
     require_shape,
@@ -36,7 +37,8 @@ def gather_shapes(node: Node) -> list[Shape]:
 @family.op("GATHER", shapes=gather_shapes, versions=8, inputs=2, types=ANY_VALUE)
 def gather(node: Node, table: np.ndarray, indices: np.ndarray) -> np.ndarray:
     axis, shared = gather_axes(node)
-    require_in_range(indices, table.shape[axis])
+    if node.inputs[1].data is None:  # The shape rule has checked constant ones.
+        require_in_range(indices, table.shape[axis])
     if not shared:
         return table.take(indices, axis)
     batches = math.prod(table.shape[:shared])
@@ -88,8 +90,9 @@ def scatter_nd_shapes(node: Node) -> list[Shape]:
 
 @family.op("SCATTER_ND", shapes=scatter_nd_shapes, inputs=3, types=ARITHMETIC, typed_input=1)
 def scatter_nd(node: Node, indices: np.ndarray, updates: np.ndarray, _: np.ndarray) -> np.ndarray:
-    """Updates to one position add up."""
-    result = np.zeros(node.outputs[0].shape, updates.dtype)
+    """Updates to one position add up, as steps from the output's zero point."""
+    zero = np.array(affine(node.outputs[0])[1]).astype(updates.dtype)
+    result, updates = np.full(node.outputs[0].shape, zero), updates - zero if zero else updates
     places = addresses(indices, result.shape)
     if updates.size:
         rows = np.ravel_multi_index(places, (1, *result.shape)[: len(places)])
