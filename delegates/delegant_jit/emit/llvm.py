@@ -11,7 +11,6 @@ __all__ = ["binding", "object_code", "target_machine"]
 
 binding.initialize_native_target()
 binding.initialize_native_asmprinter()
-binding.initialize_native_asmparser()
 
 # LLVM has a lock of its own. A child would wait for that for ever, if another thread held it at the fork.
 _compiling = threading.RLock()

@@ -17,17 +17,17 @@ _SPINS_BETWEEN_YIELDS = 256
 _SPINS_BEFORE_SLEEP = (
     64 * _SPINS_BETWEEN_YIELDS
 )  # Under a millisecond, and longer than a gap between invokes.
+_PAUSES = {"x86_64": "call void @llvm.x86.sse2.pause()", "aarch64": "call void @llvm.aarch64.isb(i32 15)"}
 _YIELD = "SwitchToThread" if os.name == "nt" else "sched_yield"
 
 
 def _both_sides(target: Target) -> str:
-    hint = {"x86_64": "pause", "aarch64": "isb"}.get(target.machine, "")
     return f"""
 declare i32 @{_YIELD}()
 declare void @PyThread_release_lock(ptr)
 
 define internal i64 @spin(i64 %spins) nounwind {{
-call void asm sideeffect "{hint}", ""()
+{_PAUSES.get(target.machine, "")}
 %next = add i64 %spins, 1
 %phase = urem i64 %next, {_SPINS_BETWEEN_YIELDS}
 %long = icmp eq i64 %phase, 0
