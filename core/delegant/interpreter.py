@@ -3,6 +3,7 @@
 import enum
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cached_property
 from typing import Any, NoReturn, Self
 
 import numpy as np
@@ -166,6 +167,9 @@ class Interpreter:
     def _safe_to_run(self) -> bool:
         return not self._main.has_views()
 
+    def _ensure_safe(self) -> None:
+        self._main.refuse_views()
+
     def reset_all_variables(self) -> None:
         with self._gate:
             self._session.reset_variables()
@@ -199,16 +203,16 @@ class Interpreter:
     def _get_full_signature_list(self) -> dict[str, dict[str, dict[str, int]]]:
         return {
             s.key: {"inputs": dict(sorted(s.inputs.items())), "outputs": dict(sorted(s.outputs.items()))}
-            for s in self.model.signatures
+            for s in self._session.model.signatures
         }
 
     def get_signature_list(self) -> dict[str, dict[str, list[str]]]:
-        signatures = self.model.signatures
+        signatures = self._session.model.signatures
         return {s.key: {"inputs": sorted(s.inputs), "outputs": sorted(s.outputs)} for s in signatures}
 
     def get_signature_runner(self, signature_key: str | None = None) -> SignatureRunner:
         if signature_key is None:
-            if len(signatures := self.model.signatures) != 1:
+            if len(signatures := self._session.model.signatures) != 1:
                 raise ValueError(
                     f"SignatureDef signature_key is None and model has {len(signatures)} Signatures. "
                     "None is only allowed when the model has 1 SignatureDef"
@@ -218,11 +222,11 @@ class Interpreter:
 
     # LiteRT has none of the rest.
 
-    @property
+    @cached_property  # Unlike a property, this leaves the name free for a program's own subclass.
     def model(self) -> Model:
         return self._session.model
 
-    @property
+    @cached_property
     def host(self) -> Host:
         """What this interpreter offers to its plugins. It serves for as long as the interpreter is open."""
         return self._session.host

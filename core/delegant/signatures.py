@@ -20,7 +20,7 @@ class SignatureRunner:
             raise ValueError("None interpreter provided.")
         if not signature_key:
             raise ValueError("None signature_key provided.")
-        signatures = {signature.key: signature for signature in interpreter.model.signatures}
+        signatures = {signature.key: signature for signature in interpreter._session.model.signatures}
         if not (signature := signatures.get(signature_key)):
             raise ValueError(
                 f'Invalid signature_key provided: "{signature_key}". It has: {list(signatures)}.'

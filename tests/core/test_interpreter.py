@@ -132,6 +132,12 @@ def test_set_and_get_copy(module):
         assert_identical(interpreter.get_tensor(1), -X)
 
 
+def test_an_input_in_fortran_order(module):
+    interpreter, x = allocated(module, chain("NEG")), np.arange(8, dtype=np.float32).reshape(2, 4)
+    for value in (2 * x, np.asfortranarray(x), x[::-1]):
+        assert_identical(invoke(interpreter, value), [-value])
+
+
 def test_a_scalar_is_a_numpy_scalar(module):
     interpreter = allocated(module, chain("NEG", shape=()))
     for value in (np.float32(2), np.array(2, np.float32)):
@@ -150,6 +156,7 @@ def test_views_block_until_they_are_gone(module):
         assert not interpreter._safe_to_run()
         for call in (
             interpreter.invoke,
+            interpreter._ensure_safe,
             interpreter.allocate_tensors,
             lambda: interpreter.resize_tensor_input(0, [2, 4]),
         ):
@@ -239,6 +246,18 @@ def test_signatures(module):
             multiply(**arguments)
     del interpreter
     assert_identical(subtract(x=x, y=y), {"out": x - y})
+
+
+def test_a_subclass_may_use_the_names_that_only_we_have(module):
+    class Wrapper(module.Interpreter):
+        def __init__(self):
+            self.model = self.host = self.graph = "mine"
+            super().__init__(model_content=two_signatures())
+
+    wrapper = Wrapper()
+    assert list(wrapper.get_signature_list()) == ["subtract", "multiply"]
+    assert_identical(wrapper.get_signature_runner("multiply")(x=X[0], y=X[0]), {"out": X[0] ** 2})
+    assert (wrapper.model, wrapper.host) == ("mine", "mine")
 
 
 def test_variables_and_their_reset(module):

@@ -36,7 +36,7 @@ class FloatFamily(Family):
         def declare(kernel: Implementation) -> Implementation:
             def run(node: Node, *inputs: Array) -> Array:
                 half, output = node.inputs[typed_input], node.outputs[0]
-                if not output.size and len(node.outputs) == 1 and not output.is_dynamic:
+                if 0 in output.shape and len(node.outputs) == 1 and not output.is_dynamic:
                     return np.empty(output.shape, output.dtype)  # Its other sizes may be too large to walk.
                 if half.type not in _HALVES:
                     return kernel(node, *inputs)
