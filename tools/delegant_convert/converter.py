@@ -116,7 +116,9 @@ class TFLiteConverter(Options):
         settings = self.quantizer_settings([input.name for input in inputs if input.type == "FLOAT32"])
         self._dump("000_source", lambda: graphviz.draw_source(self._entries))
         self.progress(0, "Lowering")
-        program = lower(self._entries, self.rules, self.allow_custom_ops)
+        # A loop carries its state in float, so a model that must be integer throughout has none.
+        unroll_loops = bool(settings and settings.get("integer_only"))
+        program = lower(self._entries, self.rules, self.allow_custom_ops, unroll_loops)
         self.progress(0, "Optimizing")
         for number, name in enumerate(run_passes(program), 1):
             if self.dump_graphviz_video:

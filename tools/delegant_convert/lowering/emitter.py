@@ -129,12 +129,12 @@ class Emitter:
         """A scalar of the same type as `x`."""
         return self.constant(np.array(number), x.type)
 
-    def mark(self) -> tuple[int, int, int]:
-        return len(self.draft.ops), len(self.known), len(self.lowering.program.drafts)
+    def mark(self) -> tuple[int, int, int, str]:
+        return len(self.draft.ops), len(self.known), len(self.lowering.program.drafts), self.scope
 
-    def undo(self, mark: tuple[int, int, int]) -> None:
+    def undo(self, mark: tuple[int, int, int, str]) -> None:
         """Forgets everything built since `mark`."""
-        ops, known, drafts = mark
+        ops, known, drafts, self.scope = mark
         while len(self.draft.ops) > ops:
             for value in (op := self.draft.ops.pop()).present_inputs:
                 value.consumers.remove(op)

@@ -19,10 +19,10 @@ class _NoRule(Exception):
     pass
 
 
-def lower(entries: Sequence[Entry], own_rules: Rules, allow_custom_ops: bool) -> Program:
+def lower(entries: Sequence[Entry], own_rules: Rules, allow_custom_ops: bool, unroll_loops: bool) -> Program:
     mutable: list[Resource] = []
     while True:
-        lowering = Lowering(own_rules, allow_custom_ops, mutable)
+        lowering = Lowering(own_rules, allow_custom_ops, unroll_loops, mutable)
         try:
             return lowering.run(entries)
         except BecameMutable as found:
@@ -32,9 +32,10 @@ def lower(entries: Sequence[Entry], own_rules: Rules, allow_custom_ops: bool) ->
 
 
 class Lowering:
-    def __init__(self, own_rules: Rules, allow_custom_ops: bool, mutable: Sequence[Resource]) -> None:
+    def __init__(self, own_rules: Rules, allow_custom_ops: bool, unroll_loops: bool, mutable: Sequence[Resource]) -> None:
         self._rules, self._allow_custom_ops = builtin.by_op | own_rules.by_op, allow_custom_ops
         self._trusts_shapes = True
+        self.unrolls_loops = unroll_loops
         self.program = Program(description="Converted by Delegant")
         self.state = State(mutable)
 

@@ -1,22 +1,31 @@
 """The order in which a conversion runs the passes."""
 
 from collections.abc import Callable, Iterator
+from functools import wraps
 
 from delegant_convert.editing import Draft, Program
-from delegant_convert.passes import activations, cleanup, layout, weights, windows
+from delegant_convert.passes import activations, cleanup, layout, loops, weights, windows
 
-Pass = Callable[[Draft], bool]
+Pass = Callable[[Program], bool]
+
+
+def _for_each_draft(*steps: Callable[[Draft], bool]) -> list[Pass]:
+    def spread(step: Callable[[Draft], bool]) -> Pass:
+        return wraps(step)(lambda program: sum(map(step, program.drafts)) > 0)
+
+    return list(map(spread, steps))
+
 
 # These look for TensorFlow's own spellings, so they come before anything rearranges those.
-_FIRST: list[Pass] = [
+_FIRST = _for_each_draft(
     cleanup.drop_dead_nodes,
     activations.find_activations,
     activations.find_prelu,
     activations.spell_out_erf,
     windows.fuse_dilation,
     layout.skip_stacking,
-]
-_UNTIL_SETTLED: list[Pass] = [
+)
+_UNTIL_SETTLED = _for_each_draft(
     layout.cancel_transposes,
     layout.drop_fills,
     layout.simplify_reshapes,
@@ -26,32 +35,34 @@ _UNTIL_SETTLED: list[Pass] = [
     weights.merge_arithmetic,
     weights.keep_dimensions,
     cleanup.fold_constants,
-]
-_LAST: list[Pass] = [
-    windows.fuse_padding,
-    activations.fuse_activations,
-    cleanup.drop_dead_nodes,
-    cleanup.share_buffers,
-    weights.batch_steps,
-    layout.separate_outputs,
+)
+_LAST = [
+    *_for_each_draft(windows.fuse_padding, activations.fuse_activations),
+    loops.merge_counters,
+    loops.hoist_input_weights,
+    loops.drop_unused_state,
+    loops.repeat_steps,
+    *_for_each_draft(
+        cleanup.fold_constants,
+        cleanup.drop_dead_nodes,
+        cleanup.share_buffers,
+        weights.batch_steps,
+        layout.separate_outputs,
+    ),
 ]
 
 
 def run_passes(program: Program) -> Iterator[str]:
     """Yields each pass's name once it has run."""
-
-    def run(step: Pass) -> bool:
-        return sum(map(step, program.drafts)) > 0
-
     for step in _FIRST:
-        run(step)
+        step(program)
         yield step.__name__
     changed = True
     while changed:
         changed = False
         for step in _UNTIL_SETTLED:
-            changed |= run(step)
+            changed |= step(program)
             yield step.__name__
     for step in _LAST:
-        run(step)
+        step(program)
         yield step.__name__

@@ -1,8 +1,8 @@
 """Calls, branches and loops.
 
 Whatever is known while converting is settled then: calls are inlined, a constant condition picks its branch,
-and a short loop is unrolled. So a recurrent layer becomes plain nodes, which delegates and the quantizer take,
-and which keep no state from one run to the next as the format's fused LSTM does.
+and a short loop is unrolled. A recurrent layer is a loop like any other. The format's fused LSTM is never
+written, since it carries its state from one run into the next and fixes the batch size.
 """
 
 from collections.abc import Sequence
@@ -11,12 +11,14 @@ from typing import Any
 
 from delegant import Shape
 from delegant_convert.editing import Value
+from delegant_convert.errors import ConverterError
 from delegant_convert.lowering.emitter import Emitter
 from delegant_convert.lowering.ruleset import builtin as rules
+from delegant_convert.passes.loops import MOST_REPEATED_BYTES, MOST_REPEATED_STEPS, weight_bytes
 from delegant_convert.rules.lists import TensorList
 from delegant_convert.sources.graph import Function, Resource, SourceNode
 
-MOST_UNROLLED_STEPS, MOST_UNROLLED_NODES = 256, 20_000
+MOST_UNROLLED_STEPS, MOST_UNROLLED_NODES = 1024, 50_000
 
 
 @rules.op("PartitionedCall", "StatefulPartitionedCall")
@@ -127,24 +129,34 @@ def case(graph: Emitter, node: SourceNode, index: Value, *arguments: Any) -> lis
 
 @rules.op("While", "StatelessWhile")
 def loop(graph: Emitter, node: SourceNode, *arguments: Any) -> list[Any]:
-    mark = graph.mark()
-    if (results := _unrolled(graph, node, list(arguments))) is not None:
+    mark, is_forced = graph.mark(), graph.lowering.unrolls_loops
+    if (results := _unrolled(graph, node, list(arguments), is_forced)) is not None:
         return results
     graph.undo(mark)
-    return _kept(graph, node, list(arguments))
+    try:
+        return _kept(graph, node, list(arguments))
+    except ConverterError:  # The body may need its counter to be a constant.
+        graph.undo(mark)
+        if is_forced or (results := _unrolled(graph, node, list(arguments), True)) is None:
+            raise
+        return results
 
 
-def _unrolled(graph: Emitter, node: SourceNode, state: list[Any]) -> list[Any] | None:
+def _unrolled(graph: Emitter, node: SourceNode, state: list[Any], is_forced: bool) -> list[Any] | None:
+    """Unless it is forced, it gives up once the loop would be the faster."""
+    most_steps = MOST_UNROLLED_STEPS if is_forced else MOST_REPEATED_STEPS
     lengths = [x.length.data for x in state if isinstance(x, TensorList)]
-    if any(length is not None and length > MOST_UNROLLED_STEPS for length in lengths):
+    if any(length is not None and length > most_steps for length in lengths):
         return None
     start = len(graph.draft.ops)
-    for step in range(MOST_UNROLLED_STEPS + 1):
+    for step in range(most_steps + 1):
         (goes_on,) = graph.lowering.call(graph, node["cond"], state, graph.scope)
         if goes_on.data is None or len(graph.draft.ops) - start > MOST_UNROLLED_NODES:
             break
         if not goes_on.data:
             return state
+        if not is_forced and weight_bytes(graph.draft.ops[start:]) > MOST_REPEATED_BYTES:
+            break
         state = graph.lowering.call(graph, node["body"], state, f"{graph.scope}/{step}")
     return None
 
@@ -199,6 +211,12 @@ def _learn_elements(graph: Emitter, body: Function, state: list[Any], places: li
     mark = graph.mark()
     passed = {p: Value(state[p].type) if p in vague else _tensor(graph, state[p]) for p in places}
     results = _subgraph(graph, "body", body, state, passed)[2]
-    for place in vague:
-        state[place] = replace(state[place], element=results[place].element)
     graph.undo(mark)
+    shaped = [x for x in state if isinstance(x, Value) and x.shape]
+    sources = {size: (x, axis) for x in shaped for axis, size in enumerate(x.dims) if size < 0}
+    for place in vague:
+        state[place] = replace(state[place], element=(element := results[place].element))
+        if element and all(size >= 0 or size in sources for size in element):
+            # Giving it its full size now spares each step a copy of the whole list.
+            sizes = [n if n >= 0 else graph.sizes(sources[n][0])[sources[n][1]] for n in element]
+            state[place] = state[place].of_zeros(graph, sizes)

@@ -1,13 +1,13 @@
-"""Tensor lists, which the format lacks. One is held as separate values while it can be, else as one tensor."""
+"""Tensor lists, which the format lacks. One is separate values while it can be, and then one tensor."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from delegant import Shape
 from delegant_convert.editing import Value, shapes
-from delegant_convert.lowering.emitter import Emitter
+from delegant_convert.lowering.emitter import Emitter, Size
 from delegant_convert.lowering.ruleset import builtin as rules
 from delegant_convert.rules.movement import stacked
 from delegant_convert.sources.graph import SourceNode
@@ -26,16 +26,17 @@ class TensorList:
         length = graph.op("GATHER", graph.shape(whole), 0)
         return cls(whole.type, length, whole.shape and whole.shape[1:], whole=whole)
 
+    def of_zeros(self, graph: Emitter, sizes: Sequence[Size], count: Value | None = None) -> "TensorList":
+        whole = graph.op("FILL", graph.vector([count or self.length, *sizes]), graph.constant(0, self.type))
+        return replace(self, whole=whole)
+
     def tensor(self, graph: Emitter) -> Value:
         """An item that was never set has size 1 wherever its size is unknown."""
         if self.whole:
             return self.whole
-        zero = graph.constant(0, self.type)
         if not self.items:
-            return graph.op(
-                "FILL", graph.vector([self.length, *(max(n, 1) for n in self.element or ())]), zero
-            )
-        blank = graph.op("FILL", graph.shape(next(iter(self.items.values()))), zero)
+            return self.of_zeros(graph, [max(n, 1) for n in self.element or ()]).tensor(graph)
+        blank = graph.op("FILL", graph.shape(next(iter(self.items.values()))), graph.constant(0, self.type))
         return stacked(graph, [self.items.get(index, blank) for index in range(int(self.length.value))])
 
 
@@ -69,12 +70,9 @@ def gather(graph: Emitter, node: SourceNode, items: TensorList, indices: Value, 
 
 def _is_every_index(indices: Value, length: Value) -> bool:
     if indices.data is not None and length.data is not None:
-        return np.array_equal(indices.data, np.arange(length.data))
-    return bool(
-        (op := indices.made_by("RANGE"))
-        and (op.inputs[0].data, op.inputs[2].data) == (0, 1)
-        and op.inputs[1] is length
-    )
+        return np.array_equal(indices.data, np.arange(int(length.data)))
+    op = indices.made_by("RANGE")
+    return bool(op and op.inputs[0].data == 0 and op.inputs[1] is length and op.inputs[2].data == 1)
 
 
 @rules.op("TensorListGetItem")
@@ -89,15 +87,22 @@ def get_item(graph: Emitter, node: SourceNode, items: TensorList, index: Value, 
 
 @rules.op("TensorListSetItem")
 def set_item(graph: Emitter, node: SourceNode, items: TensorList, index: Value, item: Value) -> TensorList:
-    if node.get("resize_if_index_out_of_bounds") or node.get("dynamic_size"):
-        raise ValueError("a TensorArray that grows is not supported; give it a size, and dynamic_size=False")
+    grows = node.get("resize_if_index_out_of_bounds")
     if not items.whole and index.data is not None and items.length.data is not None:
-        if not 0 <= index.data < items.length.data:
+        if grows and index.data >= items.length.data:
+            items = replace(items, length=graph.op("ADD", index, 1))
+        if not 0 <= index.data < items.length.value:
             raise ValueError(f"index {index.data} is outside a list of {items.length.data} items")
         return replace(items, element=item.shape, items={**items.items, int(index.data): item})
+    if items.length.data == 1 and not grows:  # How Keras keeps the last step alone.
+        return TensorList.of(graph, graph.op("EXPAND_DIMS", item, 0))
     whole = replace(items, element=item.shape).tensor(graph)
-    if not item.is_static or (whole.shape and whole.shape[1:]) != item.shape:
+    if not whole.shape or whole.shape[1:] != item.shape:
         whole = graph.op("BROADCAST_TO", whole, graph.vector([items.length, *graph.sizes(item)]))
+    if grows:
+        missing = graph.op("MAXIMUM", graph.op("SUB", graph.op("ADD", index, 1), items.length), 0)
+        zeros = items.of_zeros(graph, graph.sizes(item), missing).tensor(graph)
+        items = TensorList.of(graph, whole := graph.op("CONCATENATION", whole, zeros))
     start = graph.vector([index] + [0] * item.rank)
     updated = graph.op("DYNAMIC_UPDATE_SLICE", whole, graph.op("EXPAND_DIMS", item, 0), start)
     updated.refine(whole.shape)

@@ -1,0 +1,188 @@
+"""Passes over WHILE loops, which is what a recurrent layer becomes."""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import wraps
+
+from delegant_convert.editing import Draft, Op, Program, Value, reference
+
+# LiteRT packs a copy of the weights for each node that uses them, so repeating a step pays only while all
+# the copies stay in the processor's cache.
+MOST_REPEATED_BYTES, MOST_REPEATED_STEPS, MOST_REPEATED_NODES = 1 << 18, 16, 400
+
+
+@dataclass
+class Loop:
+    """A WHILE with its subgraphs. A "place" is the position of one carried tensor in all three."""
+
+    op: Op
+    outer: Draft
+    cond: Draft
+    body: Draft
+
+    @property
+    def places(self) -> range:
+        return range(len(self.op.inputs))
+
+    def is_invariant(self, place: int) -> bool:
+        return self.body.inputs[place] is self.body.outputs[place]
+
+    def counter(self, place: int) -> tuple[int, int] | None:
+        """The first value and the increment, if the place counts the steps."""
+        start, step = self.op.inputs[place], self.body.outputs[place].made_by("ADD")
+        if start.data is None or start.shape != () or start.type not in ("INT32", "INT64") or not step:
+            return None
+        previous, increment = step.inputs
+        if previous is not self.body.inputs[place] or increment.data is None or increment.shape != ():
+            return None
+        return int(start.data), int(increment.data)
+
+    def steps(self, condition: Value) -> int | None:
+        """For how many steps a value of the condition's subgraph is true, if that is known."""
+        if both := condition.made_by("LOGICAL_AND"):
+            first, second = map(self.steps, both.inputs)
+            return None if first is None or second is None else min(first, second)
+        if not (less := condition.made_by("LESS")) or less.inputs[0] not in self.cond.inputs:
+            return None
+        counter, limit = self.counter(self.cond.inputs.index(less.inputs[0])), less.inputs[1].data
+        if not counter or counter[1] <= 0 or limit is None or limit.size != 1:
+            return None
+        return max(0, math.ceil((limit.item() - counter[0]) / counter[1]))
+
+    def carry(self, value: Value) -> Value:
+        """Passes a value of the outer graph into every step."""
+        result, tested, inner = (Value(value.type, value.shape, name=value.name) for _ in range(3))
+        self.op.set_input(len(self.op.inputs), value)
+        result.producer = self.op
+        self.op.outputs.append(result)
+        self.cond.inputs.append(tested)
+        self.body.inputs.append(inner)
+        self.body.outputs.append(inner)
+        return inner
+
+    def drop(self, place: int) -> None:
+        self.op.inputs[place].consumers.remove(self.op)
+        for side in (self.op.inputs, self.op.outputs, self.cond.inputs, self.body.inputs, self.body.outputs):
+            del side[place]
+
+
+def _for_each_loop(change: Callable[[Loop], bool]) -> Callable[[Program], bool]:
+    """Nodes that `change` appends to the outer graph land just before the loop. Inner loops go first."""
+
+    @wraps(change)
+    def run(program: Program) -> bool:
+        changed = False
+        for draft in reversed(program.drafts):
+            pending, draft.ops = draft.ops, []
+            for op in pending:
+                if op.name == "WHILE" and not op.is_custom:
+                    cond, body = (program.drafts[op.options[f"{n}_subgraph_index"]] for n in ("cond", "body"))
+                    changed |= change(Loop(op, draft, cond, body))
+                draft.ops.append(op)
+        return changed
+
+    return run
+
+
+@_for_each_loop
+def merge_counters(loop: Loop) -> bool:
+    """TensorFlow adds a counter of its own to each loop, beside the program's."""
+    first: dict[object, int] = {}
+    changed = False
+    for place in loop.places:
+        if (counter := loop.counter(place)) is None:
+            continue
+        if (same := first.setdefault((counter, loop.op.inputs[place].type), place)) != place:
+            loop.body.replace(loop.body.inputs[place], loop.body.inputs[same])
+            loop.cond.replace(loop.cond.inputs[place], loop.cond.inputs[same])
+            loop.outer.replace(loop.op.outputs[place], loop.op.outputs[same])
+            changed = True
+    return changed
+
+
+@_for_each_loop
+def hoist_input_weights(loop: Loop) -> bool:
+    """Applies a recurrent layer's input weights to the whole sequence at once, before the loop."""
+
+    def hoist(body: Draft, op: Op) -> Value | None:
+        if op.name != "FULLY_CONNECTED" or not (pick := op.inputs[0].made_by("GATHER")):
+            return None
+        if any(x not in body.inputs for x in pick.inputs) or any(pick.options.values()):
+            return None
+        sequence, index = map(body.inputs.index, pick.inputs)
+        whole, constants = loop.op.inputs[sequence], op.present_inputs[1:]
+        if not loop.is_invariant(sequence) or not loop.counter(index) or len(whole.shape or ()) < 3:
+            return None
+        if any(x.data is None for x in constants) or len(op.output.shape or ()) != whole.rank - 1:
+            return None
+        options = op.options | {"keep_num_dims": True}
+        products = loop.outer.op(op.name, whole, *map(_copy, constants), type=None, **options)
+        return body.op("GATHER", loop.carry(products), pick.inputs[1])
+
+    return loop.body.rewrite(hoist)
+
+
+@_for_each_loop
+def drop_unused_state(loop: Loop) -> bool:
+    loop.cond.prune()
+    used = [
+        place
+        for place, (result, tested) in enumerate(zip(loop.op.outputs, loop.cond.inputs, strict=True))
+        if result.consumers or result in loop.outer.outputs or tested.consumers or tested in loop.cond.outputs
+    ]
+    effects = [x for op in loop.body.ops if not reference.is_pure(op) for x in op.present_inputs]
+    pending, needed = [*effects, *(loop.body.outputs[place] for place in used)], set[Value]()
+    while pending:
+        if (value := pending.pop()) not in needed:
+            needed.add(value)
+            if value.producer:
+                pending += value.producer.present_inputs
+            elif value in loop.body.inputs:
+                used.append(place := loop.body.inputs.index(value))
+                pending.append(loop.body.outputs[place])
+    unused = [place for place in loop.places if place not in used]
+    for place in reversed(unused):
+        loop.drop(place)
+    return loop.body.prune() or bool(unused)
+
+
+def weight_bytes(ops: Iterable[Op]) -> int:
+    layers = (op for op in ops if op.name in ("FULLY_CONNECTED", "CONV_2D", "DEPTHWISE_CONV_2D"))
+    return sum(op.inputs[1].data.nbytes for op in layers if op.inputs[1].data is not None)
+
+
+@_for_each_loop
+def repeat_steps(loop: Loop) -> bool:
+    """Runs several small steps in each pass of the loop, since LiteRT copies all its state after each pass."""
+    step = replace(loop.body, ops=list(loop.body.ops), outputs=list(loop.body.outputs))
+    steps = loop.steps(loop.cond.outputs[0])
+    if not steps or not all(reference.is_pure(op) for op in step.ops):
+        return False
+    by_weights = MOST_REPEATED_BYTES // max(weight_bytes(step.ops), 1)
+    most = min(MOST_REPEATED_STEPS, MOST_REPEATED_NODES // len(step.ops), by_weights, steps)
+    if most < 2 or any(a.shape != b.shape for a, b in zip(step.inputs, step.outputs, strict=True)):
+        return False
+    count = min(range(most, most // 2, -1), key=lambda count: steps % count)
+    for _ in range(steps % count):
+        for place, value in enumerate(_run_step(step, loop.outer, loop.op.inputs)):
+            loop.op.set_input(place, value)
+    for _ in range(count - 1):
+        loop.body.outputs = _run_step(step, loop.body, loop.body.outputs)
+    return True
+
+
+def _copy(value: Value) -> Value:
+    return Value(value.type, value.shape, value.data, value.name)
+
+
+def _run_step(step: Draft, draft: Draft, state: Sequence[Value]) -> list[Value]:
+    """Appends a copy of the step's nodes to a draft, and gives the state that follows."""
+    copies = dict(zip(step.inputs, state, strict=True))
+
+    def copy(value: Value) -> Value:
+        return copies.get(value) or copies.setdefault(value, _copy(value))
+
+    for op in step.ops:
+        draft.node(op.name, [x and copy(x) for x in op.inputs], [*map(copy, op.outputs)], op.options)
+    return [*map(copy, step.outputs)]
