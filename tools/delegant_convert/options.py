@@ -44,7 +44,8 @@ def _members(kind: type[Enum], given: Any) -> set[Any]:
 
 
 def _dtype(given: Any) -> np.dtype:
-    return np.dtype(getattr(given, "as_numpy_dtype", given))
+    dtype: np.dtype = np.dtype(getattr(given, "as_numpy_dtype", given))
+    return dtype
 
 
 class Options:
@@ -74,8 +75,8 @@ class Options:
         if mode in (None, "dynamic", "float16"):
             if any(type != np.float32 for type in ends.values()):
                 raise ValueError(
-                    "inference_input_type and inference_output_type must be float32 unless the activations are "
-                    "quantized. Set optimizations and a representative_dataset."
+                    "inference_input_type and inference_output_type must be float32 unless the activations "
+                    "are quantized. Set optimizations and a representative_dataset."
                 )
             return mode and {"mode": mode, "keep_float": tuple(self.keep_float)}  # type: ignore[return-value]
         settings = {

@@ -24,6 +24,18 @@ def constant(values: ArrayLike, type: str | None = None, name: str = "") -> Valu
     return Value(type, array.shape, array.astype(dtype_of(type), copy=False), name)
 
 
+def _rename_sizes(start: Value, equal: dict[int, int]) -> None:
+    """Tells the values that follow from `start` that some of their unknown sizes equal others."""
+    pending = [start]
+    while pending:
+        for value in (value for op in pending.pop().consumers for value in op.outputs):
+            if value.shape and not equal.keys().isdisjoint(value.shape):
+                renamed = tuple(equal.get(size, size) for size in value.shape)
+                if equal.keys().isdisjoint(renamed):
+                    value.shape = renamed
+                    pending.append(value)
+
+
 @dataclass(eq=False)
 class Draft:
     """`ops` are in an order in which they can run. Outputs are written as `output_names`, where given."""
@@ -78,6 +90,8 @@ class Draft:
         self.outputs[:] = [new if value is old else value for value in self.outputs]
         new.name = new.name or old.name
         new.refine(old.shape)
+        if old.shape and new.shape and old.shape != new.shape and old.rank == new.rank:
+            _rename_sizes(new, {a: b for a, b in zip(old.shape, new.shape, strict=True) if a < 0 and a != b})
 
     def rewrite(self, rule: Rewrite) -> bool:
         """Shows each op to `rule`, in order, and tells whether any was replaced.

@@ -7,6 +7,7 @@ of the unknown sizes. A size that comes out the same both times does not depend 
 import math
 from collections.abc import Iterator, Sequence
 from itertools import islice, zip_longest
+from typing import Any
 
 import numpy as np
 
@@ -15,53 +16,20 @@ from delegant_convert.editing import reference
 from delegant_convert.editing.values import Op, Value, is_known, unknown_size
 
 COMPARISONS = frozenset(["EQUAL", "NOT_EQUAL", "LESS", "LESS_EQUAL", "GREATER", "GREATER_EQUAL"])
-ARITHMETIC = frozenset(
-    [
-        "ADD",
-        "SUB",
-        "MUL",
-        "DIV",
-        "POW",
-        "MAXIMUM",
-        "MINIMUM",
-        "SQUARED_DIFFERENCE",
-        "FLOOR_DIV",
-        "FLOOR_MOD",
-        "ATAN2",
-    ]
-)
-UNARY = frozenset(
-    [
-        "ABS",
-        "CEIL",
-        "COS",
-        "ELU",
-        "ERF",
-        "EXP",
-        "FLOOR",
-        "GELU",
-        "HARD_SWISH",
-        "LEAKY_RELU",
-        "LOG",
-        "LOGISTIC",
-        "NEG",
-        "RELU",
-        "RELU6",
-        "RELU_0_TO_1",
-        "RELU_N1_TO_1",
-        "ROUND",
-        "RSQRT",
-        "SIGN",
-        "SIN",
-        "SQRT",
-        "SQUARE",
-        "TANH",
-    ]
-)
+ARITHMETIC = frozenset([
+    "ADD", "SUB", "MUL", "DIV", "POW", "MAXIMUM", "MINIMUM", "SQUARED_DIFFERENCE", "FLOOR_DIV", "FLOOR_MOD",
+    "ATAN2",
+])  # fmt: skip
+UNARY = frozenset([
+    "ABS", "CEIL", "COS", "ELU", "ERF", "EXP", "FLOOR", "GELU", "HARD_SWISH", "LEAKY_RELU", "LOG", "LOGISTIC",
+    "NEG", "RELU", "RELU6", "RELU_0_TO_1", "RELU_N1_TO_1", "ROUND", "RSQRT", "SIGN", "SIN", "SQRT", "SQUARE",
+    "TANH",
+])  # fmt: skip
 _BROADCASTING = ARITHMETIC | COMPARISONS | {"LOGICAL_AND", "LOGICAL_OR", "SELECT_V2"}
 _SAME_SHAPE = UNARY | {"CAST", "LOGICAL_NOT", "SOFTMAX", "QUANTIZE", "DEQUANTIZE", "FAKE_QUANT"}
 _MOVES_FIRST_INPUT = {"GATHER", "STRIDED_SLICE", "SLICE", "RESHAPE", "UNPACK", "CAST", "SPLIT_V"}
 _MOVES_ALL_INPUTS = {"PACK", "CONCATENATION"}
+_TAKES_INDICES = {"GATHER", "GATHER_ND", "DYNAMIC_UPDATE_SLICE"}  # No guess at those may be out of range.
 _TYPED_BY_INPUT = {"SELECT": 1, "SELECT_V2": 1, "FILL": 1, "SPLIT": 1, "TRANSPOSE_CONV": 2, "ONE_HOT": 2}
 
 _MOST_SIZES = 16  # A longer integer tensor is not taken for a shape.
@@ -142,19 +110,22 @@ def _quotient(whole: Sequence[int], part: Sequence[int]) -> int | None:
 
 
 def _contents(op: Op) -> list[np.ndarray | None]:
-    return [v and (sizes_in(v) if v.data is None else v.data) for v in op.inputs]
+    def contents(value: Value) -> np.ndarray | None:
+        return sizes_in(value) if value.data is None and op.name not in _TAKES_INDICES else value.data
+
+    return [None if value is None else contents(value) for value in op.inputs]
 
 
 def _unknowns(op: Op) -> list[int]:
     found = [size for value in op.present_inputs for size in value.dims if size < 0]
-    for value in op.present_inputs:
-        if value.data is None and (sizes := sizes_in(value)) is not None:
+    for value, sizes in zip(op.inputs, _contents(op), strict=True):
+        if sizes is not None and value.data is None:
             found += [size for size in sizes.ravel().tolist() if not is_known(size)]
     return list(dict.fromkeys(found))
 
 
 def _shapes_given(op: Op, guess: dict[int, int]) -> Sequence[Shape | None]:
-    inputs = []
+    inputs: list[Any] = []
     for value, data in zip(op.inputs, _contents(op), strict=True):
         if data is not None and value.data is None:
             data = np.array([guess.get(n, n) for n in data.ravel().tolist()], data.dtype).reshape(data.shape)
@@ -209,7 +180,7 @@ def _follow_sizes(op: Op) -> None:
 
 
 def check(op: Op) -> None:
-    """Raises ValueError if the reference operator refuses the op whatever its unknown sizes turn out to be."""
+    """Raises ValueError if the reference operator refuses the op, whatever its unknown sizes are."""
     if any(value.shape is None for value in op.present_inputs):
         return
     unknowns = _unknowns(op)

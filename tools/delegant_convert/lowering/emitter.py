@@ -69,8 +69,13 @@ class Emitter:
         return [x if x is None or isinstance(x, Value) else self.constant(x) for x in inputs]
 
     def _settled(self, value: Value) -> Value:
-        is_constant = value.sizes is not None and all(map(is_known, value.sizes.ravel().tolist()))
-        return self.constant(value.sizes) if is_constant and value.sizes is not None else value
+        """Sizes that are all known are a constant, and others are taken from where they were first found."""
+        if value.sizes is None:
+            return value
+        if all(map(is_known, value.sizes.ravel().tolist())):
+            return self.constant(value.sizes)
+        first: Value = self.known.setdefault(("sizes", value.type, value.shape, value.sizes.tobytes()), value)
+        return first
 
     def custom(
         self,

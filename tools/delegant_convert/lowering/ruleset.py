@@ -16,7 +16,7 @@ class Rules:
         self.by_op: dict[str, Rule] = {}
 
     def op(self, *names: str) -> Callable[[Declared], Declared]:
-        """Decorates a rule `(graph, node, *inputs)`, which returns one value for each of the node's outputs."""
+        """Decorates a rule `(graph, node, *inputs)`, which returns a value for each of the outputs."""
         if not names or not all(isinstance(name, str) for name in names):
             raise TypeError('rules.op takes the names of TensorFlow ops: write @rules.op("Name").')
 

@@ -32,7 +32,9 @@ def lower(entries: Sequence[Entry], own_rules: Rules, allow_custom_ops: bool, un
 
 
 class Lowering:
-    def __init__(self, own_rules: Rules, allow_custom_ops: bool, unroll_loops: bool, mutable: Sequence[Resource]) -> None:
+    def __init__(
+        self, own_rules: Rules, allow_custom_ops: bool, unroll_loops: bool, mutable: Sequence[Resource]
+    ) -> None:
         self._rules, self._allow_custom_ops = builtin.by_op | own_rules.by_op, allow_custom_ops
         self._trusts_shapes = True
         self.unrolls_loops = unroll_loops

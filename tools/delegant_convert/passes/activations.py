@@ -11,8 +11,8 @@ from delegant_convert.editing import Draft, Op, Value, reference
 
 _FUSIBLE = ("RELU", "RELU6", "RELU_N1_TO_1")
 _FUSING = (
-    "CONV_2D", "DEPTHWISE_CONV_2D", "CONV_3D", "TRANSPOSE_CONV", "FULLY_CONNECTED", "ADD", "SUB", "MUL", "DIV",
-    "AVERAGE_POOL_2D", "MAX_POOL_2D",
+    "CONV_2D", "DEPTHWISE_CONV_2D", "CONV_3D", "TRANSPOSE_CONV", "FULLY_CONNECTED", "ADD", "SUB", "MUL",
+    "DIV", "AVERAGE_POOL_2D", "MAX_POOL_2D",
 )  # fmt: skip
 
 _LAST_STEPS = {"ADD", "SUB", "MUL", "DIV", "MAXIMUM", "MINIMUM", "RELU"}
@@ -26,8 +26,8 @@ _MINUS_ONE = len(_MAGNITUDES) + 10
 def find_activations(draft: Draft) -> bool:
     """Replaces arithmetic that spells out an activation with the builtin.
 
-    Libraries spell these in many ways. So instead of matching spellings, any few nodes that compute a function
-    of one tensor are run on points from all over the number line, and compared with each builtin.
+    Libraries spell these in many ways. So instead of matching spellings, any few nodes that compute a
+    function of one tensor are run on points from all over the number line, and compared with each builtin.
     """
     compared: dict[bytes, tuple[str, dict[str, Any]] | None] = {}
 

@@ -10,14 +10,15 @@ _GROWTH, _ALLOWANCE = 2, 1 << 16
 
 def folded(op: Op) -> list[Value] | None:
     """The op's results as constants, if its inputs are constants and the results are not much larger."""
+    if any(value.type == "RESOURCE" for value in op.outputs):
+        return None
     size = 0
     for value in op.present_inputs:
         if value.data is None or value.sparsity:
             return None
         size += value.data.size
-    results = reference.evaluate(
-        op, [value and value.data for value in op.inputs], _ALLOWANCE + _GROWTH * size
-    )
+    arrays = [None if value is None else value.data for value in op.inputs]
+    results = reference.evaluate(op, arrays, _ALLOWANCE + _GROWTH * size)
     if results is None:
         return None
     return [

@@ -42,7 +42,7 @@ def _only_reshapes(op: Op) -> bool:
 
 
 def simplify_reshapes(draft: Draft) -> bool:
-    """Gives each change of shape one RESHAPE with a constant operand, so no shapes are computed at run time."""
+    """Gives each change of shape one RESHAPE with a constant operand, so no run computes shapes."""
 
     def simplify(draft: Draft, op: Op) -> Value | None:
         if op.name != "RESHAPE" and not _only_reshapes(op):
@@ -51,16 +51,16 @@ def simplify_reshapes(draft: Draft) -> bool:
         if earlier := x.made_by("RESHAPE"):
             x = earlier.inputs[0]
         is_same = x.shape is not None and x.shape == op.output.shape
-        if op.name == "RESHAPE" and not is_same:
-            if op.inputs[1].data is not None or written_shape(op.output.shape) is None:
-                return draft.redo(op, [x, op.inputs[1]]) if earlier else None
+        is_reshape = op.name == "RESHAPE" and not is_same
+        if is_reshape and (op.inputs[1].data is not None or written_shape(op.output.shape) is None):
+            return draft.redo(op, [x, op.inputs[1]]) if earlier else None
         return reshaped(draft, x, op.output.shape)
 
     return draft.rewrite(simplify)
 
 
 def cancel_transposes(draft: Draft) -> bool:
-    """Merges transpositions, moving them past elementwise nodes to meet. A channels-first network loses most."""
+    """Merges transpositions, moving them past elementwise nodes to meet. Channels-first networks need it."""
 
     def order_of(value: Value) -> list[int] | None:
         op = value.made_by("TRANSPOSE")
@@ -93,7 +93,7 @@ def _untransposed(values: np.ndarray, order: list[int]) -> np.ndarray:
 
 
 def drop_fills(draft: Draft) -> bool:
-    """Replaces a FILL of unknown size, such as a recurrent layer's first state, by a constant that broadcasts."""
+    """Replaces a FILL of unknown size, such as a recurrent cell's first state, by a small constant."""
     compact: dict[Value, np.ndarray] = {}  # Values that repeat along their unknown axes, with those cut to 1.
 
     def drop(draft: Draft, op: Op) -> Value | None:
@@ -104,7 +104,7 @@ def drop_fills(draft: Draft) -> bool:
             compact[op.output] = np.full(small, op.inputs[1].data)
         if compact.keys().isdisjoint(op.inputs):
             return None
-        arrays = [x and compact.get(x, x.data) for x in op.inputs]
+        arrays = [None if x is None else compact.get(x, x.data) for x in op.inputs]
         if all(array is not None for array, x in zip(arrays, op.inputs, strict=True) if x):
             if op.name == "RESHAPE" and np.unique(values := compact[op.inputs[0]]).size == 1:
                 compact[op.output] = np.full(small, values.flat[0])
@@ -143,7 +143,7 @@ def skip_stacking(draft: Draft) -> bool:
 
 
 def separate_outputs(draft: Draft) -> bool:
-    """Copies an output that is also an input, a constant or another output, so each has its own tensor and name."""
+    """Copies an output that is also an input, a constant or another output, so each has its own name."""
     before = len(draft.ops)
     for place, value in enumerate(draft.outputs):
         is_carried = not draft.output_names and draft.inputs[place : place + 1] == [value]

@@ -9,7 +9,7 @@ from delegant_convert.editing import Draft, Op, Program, Value, reference
 
 # LiteRT packs a copy of the weights for each node that uses them, so repeating a step pays only while all
 # the copies stay in the processor's cache.
-MOST_REPEATED_BYTES, MOST_REPEATED_STEPS, MOST_REPEATED_NODES = 1 << 18, 16, 400
+_MOST_REPEATED_BYTES, _MOST_REPEATED_NODES = 1 << 19, 400
 
 
 @dataclass
@@ -98,6 +98,9 @@ def merge_counters(loop: Loop) -> bool:
             loop.cond.replace(loop.cond.inputs[place], loop.cond.inputs[same])
             loop.outer.replace(loop.op.outputs[place], loop.op.outputs[same])
             changed = True
+    if both := loop.cond.outputs[0].made_by("LOGICAL_AND"):
+        a, b = (x.made_by("LESS") for x in both.inputs)
+        loop.cond.outputs[0] = a.output if a and b and a.inputs == b.inputs else both.output
     return changed
 
 
@@ -154,13 +157,14 @@ def weight_bytes(ops: Iterable[Op]) -> int:
 
 @_for_each_loop
 def repeat_steps(loop: Loop) -> bool:
-    """Runs several small steps in each pass of the loop, since LiteRT copies all its state after each pass."""
+    """Runs several small steps in each pass of the loop, since LiteRT copies its state after each pass."""
     step = replace(loop.body, ops=list(loop.body.ops), outputs=list(loop.body.outputs))
     steps = loop.steps(loop.cond.outputs[0])
     if not steps or not all(reference.is_pure(op) for op in step.ops):
         return False
-    by_weights = MOST_REPEATED_BYTES // max(weight_bytes(step.ops), 1)
-    most = min(MOST_REPEATED_STEPS, MOST_REPEATED_NODES // len(step.ops), by_weights, steps)
+    by_weights = _MOST_REPEATED_BYTES // max(weight_bytes(step.ops), 1)
+    # LiteRT also prepares the whole body again on each run, which a short loop cannot make up for.
+    most = min(math.isqrt(steps) // 2, _MOST_REPEATED_NODES // len(step.ops), by_weights)
     if most < 2 or any(a.shape != b.shape for a, b in zip(step.inputs, step.outputs, strict=True)):
         return False
     count = min(range(most, most // 2, -1), key=lambda count: steps % count)
@@ -184,5 +188,6 @@ def _run_step(step: Draft, draft: Draft, state: Sequence[Value]) -> list[Value]:
         return copies.get(value) or copies.setdefault(value, _copy(value))
 
     for op in step.ops:
-        draft.node(op.name, [x and copy(x) for x in op.inputs], [*map(copy, op.outputs)], op.options)
+        inputs = [None if x is None else copy(x) for x in op.inputs]
+        draft.node(op.name, inputs, [*map(copy, op.outputs)], op.options)
     return [*map(copy, step.outputs)]

@@ -29,11 +29,11 @@ _UNTIL_SETTLED = _for_each_draft(
     layout.cancel_transposes,
     layout.drop_fills,
     layout.simplify_reshapes,
+    weights.keep_dimensions,
     weights.lift_over_reshapes,
     weights.fuse_bias,
     weights.fold_batch_norm,
     weights.merge_arithmetic,
-    weights.keep_dimensions,
     cleanup.fold_constants,
 )
 _LAST = [

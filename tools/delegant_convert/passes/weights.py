@@ -1,7 +1,7 @@
 """Moves constant arithmetic into weights and biases, which is all that is left of a batch normalization."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -63,9 +63,9 @@ def merge_arithmetic(draft: Draft) -> bool:
             return None
         if same := _with_constant(x.producer, op.name):
             return draft.op(op.name, same[0], same[1] * values if op.name == "MUL" else same[1] + values)
-        if op.name == "MUL" and (shift := _with_constant(x.producer, "ADD")):
-            if draft.is_private(shift[0]) and (scale := _with_constant(shift[0].producer, "MUL")):
-                return draft.op("ADD", draft.op("MUL", scale[0], scale[1] * values), shift[1] * values)
+        shift = _with_constant(x.producer, "ADD") if op.name == "MUL" else None
+        if shift and draft.is_private(shift[0]) and (scale := _with_constant(shift[0].producer, "MUL")):
+            return draft.op("ADD", draft.op("MUL", scale[0], scale[1] * values), shift[1] * values)
         return None
 
     with np.errstate(all="ignore"):
@@ -113,15 +113,14 @@ def fold_batch_norm(draft: Draft) -> bool:
 def fuse_bias(draft: Draft) -> bool:
     def add_to(x: Value, values: np.ndarray) -> Value | None:
         layer = _layer_behind(draft, x, values)
-        return layer and _rebuilt(draft, layer, layer.inputs[1], _bias_of(layer) + values.ravel())
+        return _rebuilt(draft, layer, layer.inputs[1], _bias_of(layer) + values.ravel()) if layer else None
 
     def fuse(draft: Draft, op: Op) -> Value | None:
         if not (found := _with_constant(op, "ADD")):
             return None
         x, values = found
-        if (
-            (total := x.made_by("ADD")) and draft.is_private(x) and _is_plain(total)
-        ):  # As in a recurrent cell.
+        total = x.made_by("ADD")  # As in a recurrent cell.
+        if total and draft.is_private(x) and _is_plain(total):
             for term, other in (total.inputs, total.inputs[::-1]):
                 if term.shape == x.shape and (biased := add_to(term, values)):
                     return draft.redo(total, [biased, other])
@@ -174,7 +173,9 @@ def keep_dimensions(draft: Draft) -> bool:
         x, (channels, depth) = flatten.inputs[0], layer.inputs[1].dims
         if not x.shape or x.shape[-1] != depth or op.output.shape != (*x.shape[:-1], channels):
             return None
-        return draft.op(layer.name, x, *layer.inputs[1:], **layer.options | {"keep_num_dims": x.rank != 2})
+        return draft.op(
+            layer.name, x, *layer.inputs[1:], type=None, **layer.options | {"keep_num_dims": x.rank != 2}
+        )
 
     return draft.rewrite(keep)
 
@@ -197,7 +198,8 @@ def batch_steps(draft: Draft) -> bool:
         if (unpack, wanted) not in batched:
             batched[unpack, wanted] = None
             if all(any(key(user) == wanted for user in step.consumers) for step in unpack.outputs):
-                products = draft.op(op.name, whole, *op.inputs[1:], **op.options | {"keep_num_dims": True})
+                options: dict[str, Any] = op.options | {"keep_num_dims": True}
+                products = draft.op(op.name, whole, *op.inputs[1:], **options)
                 steps = [Value("FLOAT32", op.output.shape) for _ in unpack.outputs]
                 batched[unpack, wanted] = draft.node("UNPACK", [products], steps, unpack.options).outputs
         results = batched[unpack, wanted]

@@ -48,7 +48,7 @@ def fuse_dilation(draft: Draft) -> bool:
         if (pads - crops).any():
             image = draft.op("PAD", image, np.pad(pads - crops, [(3 - blocks.size, 1), (0, 0)]))
         rates = dict(zip(("dilation_h_factor", "dilation_w_factor"), [1, *blocks.tolist()][-2:], strict=True))
-        result = draft.op(conv.name, image, *conv.inputs[1:], **conv.options | rates)
+        result = draft.op(conv.name, image, *conv.inputs[1:], type=None, **conv.options | rates)
         return result if x.rank == 4 else draft.op("SQUEEZE", result, squeeze_dims=(1,))
 
     return draft.rewrite(fuse)

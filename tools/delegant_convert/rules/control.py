@@ -14,11 +14,13 @@ from delegant_convert.editing import Value
 from delegant_convert.errors import ConverterError
 from delegant_convert.lowering.emitter import Emitter
 from delegant_convert.lowering.ruleset import builtin as rules
-from delegant_convert.passes.loops import MOST_REPEATED_BYTES, MOST_REPEATED_STEPS, weight_bytes
+from delegant_convert.passes.loops import weight_bytes
 from delegant_convert.rules.lists import TensorList
 from delegant_convert.sources.graph import Function, Resource, SourceNode
 
 MOST_UNROLLED_STEPS, MOST_UNROLLED_NODES = 1024, 50_000
+# Past these, a loop is the faster in LiteRT, which packs a copy of the weights for each node that uses them.
+_SHORT_LOOP_STEPS, _SHORT_LOOP_BYTES = 32, 1 << 21
 
 
 @rules.op("PartitionedCall", "StatefulPartitionedCall")
@@ -144,9 +146,9 @@ def loop(graph: Emitter, node: SourceNode, *arguments: Any) -> list[Any]:
 
 def _unrolled(graph: Emitter, node: SourceNode, state: list[Any], is_forced: bool) -> list[Any] | None:
     """Unless it is forced, it gives up once the loop would be the faster."""
-    most_steps = MOST_UNROLLED_STEPS if is_forced else MOST_REPEATED_STEPS
+    most_steps = MOST_UNROLLED_STEPS if is_forced else _SHORT_LOOP_STEPS
     lengths = [x.length.data for x in state if isinstance(x, TensorList)]
-    if any(length is not None and length > most_steps for length in lengths):
+    if (expected := max((int(length) for length in lengths if length is not None), default=0)) > most_steps:
         return None
     start = len(graph.draft.ops)
     for step in range(most_steps + 1):
@@ -155,7 +157,8 @@ def _unrolled(graph: Emitter, node: SourceNode, state: list[Any], is_forced: boo
             break
         if not goes_on.data:
             return state
-        if not is_forced and weight_bytes(graph.draft.ops[start:]) > MOST_REPEATED_BYTES:
+        each = weight_bytes(graph.draft.ops[start:]) / max(step, 1)
+        if not is_forced and each * max(step + 1, expected) > _SHORT_LOOP_BYTES:
             break
         state = graph.lowering.call(graph, node["body"], state, f"{graph.scope}/{step}")
     return None

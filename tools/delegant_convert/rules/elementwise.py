@@ -23,6 +23,11 @@ _DIRECT = {
     "Sub": "SUB", "Tanh": "TANH", "Relu6": "RELU6", "Equal": "EQUAL", "NotEqual": "NOT_EQUAL",
     "Erf": "ERF",  # No builtin: the passes make it part of a GELU, or spell it out.
 }  # fmt: skip
+# TensorFlow divides integers, such as sizes, in float64, which the format's arithmetic does not take.
+_ON_SIZES: dict[str, np.ufunc] = {
+    "RealDiv": np.divide, "Mul": np.multiply, "AddV2": np.add, "Sub": np.subtract, "Floor": np.floor,
+    "Ceil": np.ceil, "Round": np.rint, "Sqrt": np.sqrt, "Maximum": np.maximum, "Minimum": np.minimum,
+}  # fmt: skip
 _REDUCTIONS = {
     "All": "REDUCE_ALL", "Any": "REDUCE_ANY", "Max": "REDUCE_MAX", "Mean": "MEAN", "Min": "REDUCE_MIN",
     "Prod": "REDUCE_PROD", "Sum": "SUM",
@@ -33,6 +38,8 @@ _SELU_SCALE, _SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
 
 @rules.op(*_DIRECT)
 def direct(graph: Emitter, node: SourceNode, *inputs: Value) -> Value:
+    if inputs[0].type == "FLOAT64" and node.op in _ON_SIZES and all(x.data is not None for x in inputs):
+        return graph.constant(_ON_SIZES[node.op](*(x.value for x in inputs)))
     return graph.op(_DIRECT[node.op], *inputs)
 
 

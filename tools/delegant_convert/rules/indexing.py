@@ -52,7 +52,7 @@ def strided_slice(graph: Emitter, node: SourceNode, x: Value, *bounds: Value) ->
             mask: sum(has(mask, place) << axis for axis, place in enumerate(places))
             for mask in ("begin_mask", "end_mask", "shrink_axis_mask")
         }
-        x = graph.op("STRIDED_SLICE", x, *vectors, **spread)
+        x = graph.op("STRIDED_SLICE", x, *vectors, type=None, **spread)
     for axis in new_axes:
         x = graph.op("EXPAND_DIMS", x, axis)
     return x

@@ -23,8 +23,8 @@ def placeholder(graph: Emitter, node: SourceNode) -> None:
 
 
 @rules.op(
-    "Identity", "IdentityN", "StopGradient", "PreventGradient", "Snapshot", "CheckNumerics", "CheckNumericsV2",
-    "PlaceholderWithDefault", "EnsureShape", "DeepCopy",
+    "Identity", "IdentityN", "StopGradient", "PreventGradient", "Snapshot", "CheckNumerics",
+    "CheckNumericsV2", "PlaceholderWithDefault", "EnsureShape", "DeepCopy",
 )  # fmt: skip
 def identity(graph: Emitter, node: SourceNode, *inputs: Any) -> tuple[Any, ...]:
     return inputs

@@ -27,7 +27,7 @@ def batch_norm(
 
 
 def _rows_behind(x: Value, layout: str) -> Value | None:
-    """Keras 2 normalizes layers by presenting each row as a channel. This is the tensor that it began with."""
+    """Keras 2 normalizes layers by presenting each row as a channel. This is the tensor before that."""
     if layout != "NCHW" or not (reshape := x.made_by("RESHAPE")) or not (x.shape and reshape.inputs[0].shape):
         return None
     rows = reshape.inputs[0]
