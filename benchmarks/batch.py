@@ -1,6 +1,6 @@
 """Throughput of `delegant batch` with one worker and with more, beside a plain loop on LiteRT.
 
-    python benchmarks/batch.py mobilenet_v2_224_uint8.tflite [--records 3000] [--workers 2] [--no-ray]
+    python benchmarks/batch.py mobilenet_v2_224_uint8.tflite [--records 1024] [--workers 2] [--no-ray]
 
 The model must take pictures, and the records are JPEG files. "Steady" leaves out start-up: it is the rate
 over the last three quarters of the records.
@@ -36,7 +36,7 @@ def litert_rate(model, folder):
     interpreter = Interpreter(str(model), num_threads=1)
     interpreter.allocate_tensors()
     [source], result = interpreter.get_input_details(), interpreter.get_output_details()[0]
-    files, started = sorted(folder.iterdir())[:500], time.perf_counter()
+    files, started = sorted(folder.iterdir())[:100], time.perf_counter()
     for file in files:
         picture = Image.open(file).resize(tuple(source["shape"][2:0:-1]), Image.Resampling.BILINEAR)
         interpreter.set_tensor(source["index"], np.asarray(picture, source["dtype"])[None])
@@ -45,7 +45,7 @@ def litert_rate(model, folder):
     return len(files) / (time.perf_counter() - started)
 
 
-def rates(model, folder, **engine):
+def rates(model, folder, workers, **engine):
     """Records a second: steady, and over the whole job."""
     counts, times = [], []
 
@@ -53,15 +53,18 @@ def rates(model, folder, **engine):
         counts.append(count)
         times.append(time.perf_counter())
 
-    summary = run_batch(model, folder, output=folder.with_name("out.jsonl"), advance=advance, **engine)
+    summary = run_batch(
+        model, folder, output=folder.with_name("out.jsonl"), advance=advance, workers=workers, **engine
+    )
     if summary.failures:
         raise SystemExit(summary.failures[0].error)
-    warm = len(counts) // 4
+    # Workers tend to finish their chunks together, so the window holds as many of each one's.
+    warm = len(counts) - 1 - 3 * len(counts) // (4 * workers) * workers
     return sum(counts[warm + 1 :]) / (times[-1] - times[warm]), summary.records / summary.seconds
 
 
 def compare(name, model, folder, workers, **engine):
-    measured = {count: rates(model, folder, workers=count, **engine) for count in (1, workers)}
+    measured = {count: rates(model, folder, count, **engine) for count in (1, workers)}
     for count, (steady, whole) in measured.items():
         print(
             f"{name:<10}{count:>8}{steady:>10.0f}{whole:>11.0f}{steady / measured[1][0]:>8.2f}x", flush=True
@@ -71,12 +74,13 @@ def compare(name, model, folder, workers, **engine):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("model", type=Path)
-    parser.add_argument("--records", type=int, default=3000)
+    parser.add_argument("--records", type=int, default=1024)
     parser.add_argument("--workers", type=int, default=2)
     parser.add_argument("--no-ray", action="store_true")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         write_photos(folder := Path(scratch, "photos"), arguments.records)
+        run_batch(arguments.model, folder / "000000.jpg", output=Path(scratch, "out.jsonl"))  # Compiles once.
         print(f"{'Records/s':<10}{'Workers':>8}{'Steady':>10}{'Whole job':>11}{'Scaling':>9}")
         print(f"{'LiteRT':<10}{1:>8}{litert_rate(arguments.model, folder):>10.0f}", flush=True)
         compare("Processes", arguments.model, folder, arguments.workers)

@@ -12,7 +12,7 @@ from PIL import Image
 from cli import models
 from cli.fixture_plugins import Plain
 from delegant import GraphBuilder, counters
-from delegant_cli.batch import BatchRunner, run_batch
+from delegant_cli.batch import BatchRunner, run_batch, worker
 
 pa = pytest.importorskip("pyarrow")
 pq = pytest.importorskip("pyarrow.parquet")
@@ -134,6 +134,16 @@ def test_parquet_with_bad_rows_and_a_bad_file(cli):
     )
 
 
+def test_rows_of_a_damaged_column_keep_their_keys(cli):
+    write_numbers(path := Path("t.parquet"), 6, row_group_size=2, use_dictionary=False)
+    content, start = path.read_bytes(), pq.read_metadata(path).row_group(1).column(1).data_page_offset
+    path.write_bytes(content[:start] + b"\xff" * 16 + content[start + 16 :])
+    cli("batch", models.doubling(), path, "-o", "out.jsonl", status=1)
+    assert [(row["key"], bool(row["error"])) for row in rows("out.jsonl")] == [
+        (i, i in (2, 3)) for i in range(6)
+    ]
+
+
 def test_several_inputs_tensor_columns_and_rows_without_a_key(cli):
     builder = GraphBuilder()
     model = builder.to_bytes(builder.op("SUB", builder.input((1, 2, 2)), builder.input((1,)), name="y"))
@@ -177,3 +187,34 @@ def assert_survives_a_killed_worker(folder, **engine):
 
 def test_a_killed_worker_loses_and_doubles_nothing(installed, tmp_path):
     assert_survives_a_killed_worker(tmp_path)
+
+
+def assert_a_fatal_record_costs_only_itself(folder, **engine):
+    write_numbers(folder / "in.parquet", 30)
+    summary = run_batch(
+        models.doubling(),
+        folder / "in.parquet",
+        output=folder / "out.parquet",
+        delegates=[("plain", {"fatal": 15})],
+        use_jit=False,
+        chunk_size=10,
+        **engine,
+    )
+    [(key, error)] = summary.failures
+    assert key == 15 and "worker process died: Killed" in error
+    table = pq.read_table(folder / "out.parquet").to_pydict()
+    assert table["key"] == list(range(30))
+    assert table["output:y"] == [None if i == 15 else [2 * i, 0, 2] for i in range(30)]
+
+
+def test_a_record_that_always_kills_its_worker_is_reported(installed, tmp_path):
+    assert_a_fatal_record_costs_only_itself(tmp_path, workers=2)
+    assert not [child for child in multiprocessing.active_children() if child.name == "delegant worker"]
+
+
+def test_a_plugin_that_crashes_on_every_record_ends_the_job(installed, tmp_path, monkeypatch):
+    monkeypatch.setattr(worker, "_MOST_CRASHES_IN_A_ROW", 2)
+    for name in "abc":
+        np.save(tmp_path / name, np.ones(3))
+    with pytest.raises(RuntimeError, match=r"died.*2 records in a row"):
+        run_batch(models.doubling(), tmp_path, delegates=[("plain", {"fatal": 1})], use_jit=False, workers=2)

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from cli import models
-from cli.test_batch import assert_survives_a_killed_worker
+from cli.test_batch import assert_a_fatal_record_costs_only_itself, assert_survives_a_killed_worker
 from delegant_cli.batch import BatchRunner, run_batch
 from delegant_cli.batch.engines import ray_session
 
@@ -36,5 +36,15 @@ def test_on_a_local_ray(installed, tmp_path, capsys):
         assert_survives_a_killed_worker(tmp_path, ray="local")
         assert not capsys.readouterr().out
 
+        assert_a_fatal_record_costs_only_itself(tmp_path, ray="local")
+
         with pytest.raises(RuntimeError, match="unresolved custom op: Mystery"):
             run_batch(models.chain("Mystery"), tmp_path / "in.parquet", ray="local")
+
+        psutil = importlib.import_module("psutil")  # Ray brings a copy.
+        [raylet] = [child for child in psutil.Process().children() if child.name() == "raylet"]
+        started = [p for p in psutil.Process().children() if f"{os.sep}ray{os.sep}" in " ".join(p.cmdline())]
+        started += raylet.children(recursive=True)
+        sockets = [c for c in psutil.net_connections() if c.pid in {process.pid for process in started}]
+        assert {c.laddr.ip.removeprefix("::ffff:") for c in sockets} == {"127.0.0.1"}
+    assert not psutil.wait_procs(started, timeout=30)[1]

@@ -1,7 +1,6 @@
 """Where chunks run. Each engine gives every chunk's result once, in order, though a worker dies."""
 
 import logging
-import multiprocessing
 import os
 import pickle
 import secrets
@@ -10,68 +9,56 @@ import sys
 import tempfile
 import warnings
 from collections import deque
-from collections.abc import Generator, Iterator, Mapping, Sequence
-from concurrent.futures import Future, ProcessPoolExecutor
-from concurrent.futures.process import BrokenProcessPool
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing, contextmanager
+from itertools import islice
 from pathlib import Path
+from queue import SimpleQueue
 from typing import Any
 
 import numpy as np
 
 from delegant_cli.batch.results import Done, Task
 from delegant_cli.batch.sources import Chunk
+from delegant_cli.batch.worker import Worker, raise_refusal, result_or_refusal
 
-RETRIES = 3  # A chunk that kills its worker every time must end the job, not hold it for ever.
+_RETRIES = 3  # An actor that is killed every time must end the job, not hold it for ever.
 _QUIET = {"logging_level": logging.ERROR, "log_to_driver": False}
-
-_task: Task  # In a pool's worker.
-
-
-def _adopt(task: Task) -> None:
-    global _task
-    _task = task
-
-
-def _run(chunk: Chunk) -> Done:
-    return _task(chunk)
 
 
 def on_this_machine(task: Task, chunks: Sequence[Chunk], workers: int) -> Generator[Done, None, None]:
     if workers == 1:
         yield from map(task, chunks)
         return
-    delivered = deaths = 0
-    while delivered < len(chunks):
-        pool = ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), _adopt, (task,))
-        running: deque[Future[Done]] = deque()
+    idle: SimpleQueue[Worker] = SimpleQueue()
+
+    def run(chunk: Chunk) -> list[Done]:
+        worker = idle.get()
         try:
-            while delivered < len(chunks):
-                ahead = chunks[delivered + len(running) : delivered + 4 * workers]
-                running.extend(pool.submit(_run, chunk) for chunk in ahead)
-                yield running.popleft().result()
-                delivered, deaths = delivered + 1, 0
-        except BrokenProcessPool:
-            if (deaths := deaths + 1) > RETRIES:
-                done = sum(map(len, chunks[:delivered]))
-                raise RuntimeError(f"Workers died {deaths} times in a row, after {done} records.") from None
+            return worker(chunk)
         finally:
-            pool.shutdown(cancel_futures=True)
+            idle.put(worker)
+
+    with ThreadPoolExecutor(workers) as pool, ExitStack() as stack:
+        for _ in range(workers):
+            idle.put(stack.enter_context(closing(Worker(task))))
+        submitted = (pool.submit(run, chunk) for chunk in chunks)
+        running = deque(islice(submitted, 4 * workers))
+        while running:
+            yield from running.popleft().result()
+            running.extend(islice(submitted, 1))
 
 
 class _Actor:
     def __init__(self, task: Task) -> None:
-        self._task = task
+        # A record may be what killed its last life, so a restarted actor keeps them at arm's length.
+        is_restarted = _import_ray().get_runtime_context().was_current_actor_reconstructed
+        self._run: Callable[[Chunk], list[Done]] = Worker(task) if is_restarted else lambda c: [task(c)]
 
     def __call__(self, batch: Mapping[str, np.ndarray]) -> dict[str, Any]:
         """Results travel pickled, so that Ray need not find one schema for them."""
-        return {"done": [pickle.dumps(self._run(pickle.loads(chunk))) for chunk in batch["chunk"]]}
-
-    def _run(self, chunk: Chunk) -> Done | str:
-        try:
-            return self._task(chunk)
-        except (ValueError, RuntimeError) as error:  # Such as an unknown op. Ray would bury the message.
-            return str(error)
+        return {"done": [pickle.dumps(result_or_refusal(self._run, pickle.loads(c))) for c in batch["chunk"]]}
 
 
 def on_ray(
@@ -95,13 +82,11 @@ def on_ray(
             batch_size=None,
             compute=ray.data.ActorPoolStrategy(size=max(1, min(workers, len(items), int(cpus // threads)))),
             num_cpus=threads,
-            max_task_retries=RETRIES,
+            max_task_retries=_RETRIES,
         )
         try:
             for row in results.iter_rows():
-                if isinstance(done := pickle.loads(row["done"]), str):
-                    raise RuntimeError(done)
-                yield done
+                yield from raise_refusal(pickle.loads(row["done"]))
         except ray.exceptions.RayError as error:
             raise RuntimeError(f"Ray gave up on the job: {str(error) or type(error).__name__}") from error
 
@@ -129,6 +114,9 @@ def _start_private(home: Path, cpus: int | None, stack: ExitStack) -> Any:
     # The second is how Ray is told to stay on loopback, on any system. It is read on import.
     stack.enter_context(_environment(RAY_USAGE_STATS_ENABLED="0", RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0"))
     stack.enter_context(_environment(RAY_AUTH_TOKEN=secrets.token_hex(32)))
+    # Ray would run workers at a low priority, and log a false alarm about restarting Ray Data's own actors.
+    defaults = {"RAY_worker_niceness": "0", "RAY_BACKEND_LOG_LEVEL": "fatal"}
+    stack.enter_context(_environment(**{name: os.environ.get(name, v) for name, v in defaults.items()}))
     ray = _import_ray()
     if ray._private.ray_constants.ENABLE_RAY_CLUSTER:
         raise RuntimeError("Ray was imported before it could be kept to loopback. Call ray.init() yourself.")
@@ -136,9 +124,10 @@ def _start_private(home: Path, cpus: int | None, stack: ExitStack) -> Any:
     # has a cluster description. So it starts in a home that has an empty one; workers get the real home back.
     (home / "ray_bootstrap_config.yaml").write_text("{}")
     variable = "USERPROFILE" if os.name == "nt" else "HOME"
-    restored = {"env_vars": {variable: str(Path.home())}}
+    restored = {"runtime_env": {"env_vars": {variable: str(Path.home())}}}
     with _environment(**{variable: str(home), "PYTHONUSERBASE": site.getuserbase()}):
-        ray.init("local", num_cpus=cpus, include_dashboard=False, runtime_env=restored, **_QUIET)
+        # It would also ask Google's about any device that it takes for a TPU.
+        ray.init("local", num_cpus=cpus, resources={"TPU": 0}, include_dashboard=False, **restored, **_QUIET)
     return ray
 
 

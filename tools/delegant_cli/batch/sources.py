@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
@@ -26,6 +26,11 @@ class Chunk(Protocol):
 
     def records(self) -> Iterator[Record]: ...
 
+    def record_keys(self) -> list[Any]: ...
+
+    def split(self) -> Sequence["Chunk"]:
+        """A chunk for each record."""
+
 
 class Work(NamedTuple):
     chunks: Sequence[Chunk]
@@ -43,6 +48,12 @@ class Listed:
 
     def records(self) -> Iterator[Record]:
         return iter(self.listed)
+
+    def record_keys(self) -> list[Any]:
+        return [record.key for record in self.listed]
+
+    def split(self) -> Sequence[Chunk]:
+        return [Listed([record]) for record in self.listed]
 
 
 @dataclass(frozen=True)
@@ -62,28 +73,41 @@ class Rows:
         return len(self.rows)
 
     def records(self) -> Iterator[Record]:
-        table, problem = None, ""
-        try:
-            wanted = tuple(dict.fromkeys([*self.columns, *filter(None, [self.key])]))
-            table = _row_group(self.path, self.version, self.group, wanted)
-        except (OSError, ValueError) as error:
-            problem = f"Cannot read row group {self.group} of {self.name}: {error}"
         for row in self.rows:
-            key = None if self.key else f"{self.name}:{self.group_start + row}"
-            if table is None:
-                yield Record(key, problem=problem)
-                continue
-            key = table[self.key][row].as_py() if self.key else key
+            key = None
             try:
+                key = self._key(row)
+                table = self._read(self.columns)
                 yield Record(key, [_cell(table[column][row]) for column in self.columns])
             except ValueError as error:
-                yield Record(key, problem=f"Cannot use the value: {error}.")
+                yield Record(key, problem=f"Cannot use row {self.group_start + row} of {self.name}: {error}")
+
+    def record_keys(self) -> list[Any]:
+        return [self._key(row) for row in self.rows]
+
+    def split(self) -> Sequence[Chunk]:
+        return [replace(self, rows=range(row, row + 1)) for row in self.rows]
+
+    def _key(self, row: int) -> Any:
+        """Keys are read apart from values, so that a damaged column leaves its rows their keys."""
+        return (
+            self._read((self.key,))[0][row].as_py() if self.key else f"{self.name}:{self.group_start + row}"
+        )
+
+    def _read(self, columns: tuple[str, ...]) -> Any:
+        if isinstance(table := _row_group(self.path, self.version, self.group, columns), str):
+            raise ValueError(table)
+        return table
 
 
-@lru_cache(maxsize=1)
+@lru_cache(maxsize=2)
 def _row_group(path: Path, version: int, group: int, columns: tuple[str, ...]) -> Any:
-    with import_parquet().ParquetFile(path) as file:
-        return file.read_row_group(group, list(columns), use_threads=False)
+    """A table, or why there is none."""
+    try:
+        with import_parquet().ParquetFile(path) as file:
+            return file.read_row_group(group, list(dict.fromkeys(columns)), use_threads=False)
+    except (OSError, ValueError) as error:
+        return f"its row group cannot be read: {error}"
 
 
 def _cell(scalar: Any) -> Any:
