@@ -21,6 +21,8 @@ if hasattr(os, "register_at_fork"):
 
 # They decide only how code is scheduled; the features that matter are named separately.
 _PROCESSORS = {"x86_64": "x86-64-v3", "aarch64": "generic"}
+# Without this LLVM splits `vpdpwssd` in two to shorten a chain, though our tiles have chains enough.
+_TUNING = {"x86_64": ("fast-dpwssd",)}
 
 
 def target_machine(target: Target) -> binding.TargetMachine:
@@ -32,7 +34,7 @@ def target_machine(target: Target) -> binding.TargetMachine:
         triple = f"{target.machine}-unknown-linux-gnu"
     return binding.Target.from_triple(triple).create_target_machine(
         cpu=_PROCESSORS.get(target.machine, ""),
-        features=",".join(f"+{feature}" for feature in target.features),
+        features=",".join(f"+{feature}" for feature in target.features + _TUNING.get(target.machine, ())),
         opt=2,
         reloc="pic",
         codemodel="small",
