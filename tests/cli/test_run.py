@@ -61,7 +61,7 @@ def test_floats_are_quantized_and_integers_are_taken_as_stored():
         (np.full(4, 0.5), "float64.*int32"),
         (np.full(4, 2**40), "cannot hold"),
         (np.array(["1"] * 4), "takes int32"),
-        (b"", "not a .npy array"),
+        (b"", "format is not known"),
         (b"\x93NUMPY\x01\x00\x10\x00{'descr'", "cannot be read"),
         (picture(Image.new("RGB", (4, 4))), "it is a picture"),
         (recording(np.zeros(4), 8000), "--rate"),
@@ -114,10 +114,15 @@ def test_pictures_in_every_mode(image, expected):
     assert fed(models.echo((1, 1, 1, 3), np.uint8), content).tolist() == expected
 
 
-def test_a_rotated_photo_is_turned_upright():
+def test_sixteen_bit_pgm_is_scaled():
+    assert fed(models.echo((1, 1, 1, 1), np.uint8), b"P5 1 1 65535\n\x46\x46").tolist() == [70]
+
+
+@pytest.mark.parametrize("format", ["PNG", "TIFF"])
+def test_a_rotated_photo_is_turned_upright(format):
     upright = np.arange(6, dtype=np.uint8).reshape(2, 3) * 40
     (exif := Image.Exif())[0x0112] = 6
-    content = picture(Image.fromarray(np.rot90(upright)), exif=exif)
+    content = picture(Image.fromarray(np.rot90(upright)), format, exif=exif)
     assert fed(models.echo((1, 2, 3, 1), np.uint8), content).tolist() == upright.ravel().tolist()
 
 
@@ -164,15 +169,15 @@ def test_damaged_metadata_is_named():
         (44100, 2, "PCM_24", "WAVEX"),
         (48000, 2, "FLOAT", "WAV"),
         (8000, 1, "PCM_U8", "WAV"),
-        (16000, 1, "PCM_16", "FLAC"),
+        (16384, 1, "PCM_16", "FLAC"),
     ],
 )
 def test_sound_is_mixed_and_resampled(rate, channels, subtype, format):
     def tone(rate):
-        return 0.4 * np.sin(2 * np.pi * 440 * np.arange(rate // 10) / rate)
+        return 0.4 * np.sin(2 * np.pi * 440 * np.arange(2 * rate) / rate)
 
     samples = np.outer(tone(rate), [1] if channels == 1 else [0.5, 1.5])
-    [window] = fed(models.echo((1, 800), rate=8000), recording(samples, rate, subtype, format))
+    [window] = fed(models.echo((1, 16000), rate=8000), recording(samples, rate, subtype, format))
     np.testing.assert_allclose(window[50:-50], tone(8000)[50:-50], atol=0.01)
 
 
@@ -199,6 +204,8 @@ def test_sound_for_an_integer_input_is_full_scale():
         "1. cat\n2. sea lion, big\n3. dog\n",
         "0\tcat\n1\tsea lion, big\n2\tdog\n",
         'index,mid,display_name\n0,/m/1,cat\n1,/m/2,"sea lion, big"\n2,/m/3,dog\n',
+        '"Display name";"Index"\r\n"cat";"0"\r\n;\r\n"sea lion, big";"1"\r\n"dog";"2"\r\n',
+        'id\tname\n1\tcat\n2\t"sea lion,\nbig"\n3\tdog\n',
     ],
 )
 def test_label_files_as_people_save_them(text):

@@ -27,7 +27,8 @@ def open_picture(file: IO[bytes]) -> Iterator[Image.Image]:
         with Image.open(file, formats=_FORMATS) as image:
             yield image
     except UnidentifiedImageError:
-        raise ValueError("it is not a .npy array, a picture or a recording in a known format") from None
+        known = f"a .npy array, a picture ({', '.join(_FORMATS)}) or a recording (WAV, FLAC, Ogg, AIFF, MP3)"
+        raise ValueError(f"its format is not known; it must be {known}") from None
     except (OSError, SyntaxError, TypeError, Image.DecompressionBombError) as error:
         raise ValueError(f"the picture cannot be read: {error}") from error
 
@@ -82,7 +83,8 @@ class ImageReader:
 
 def _opaque(image: Image.Image, mode: str) -> Image.Image:
     """The picture in eight bits, on white wherever it is transparent."""
-    if image.mode.startswith("I;16"):  # Pillow would clip these levels, not scale them.
+    # Pillow would clip 16-bit levels, not scale them. It reads those of a PGM file into 32 bits.
+    if image.mode.startswith("I;16") or (image.mode, image.format) == ("I", "PPM"):
         image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
     elif image.mode in ("I", "F"):
         raise ValueError("its 32-bit pixels have no fixed range; save it with 8 or 16 bits, or as .npy")

@@ -4,7 +4,6 @@ import io
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from tokenize import TokenError
 from typing import IO, TYPE_CHECKING, Any, NamedTuple
 
@@ -18,6 +17,9 @@ from delegant_cli.loading import stacked
 
 if TYPE_CHECKING:
     from delegant_cli.data.images import ImageReader
+
+# An MP3 file begins with a tag, or with its first frame.
+_SOUND_STARTS = (b"fLaC", b"OggS", b"ID3", b"\xff\xfb", b"\xff\xf3", b"\xff\xe3")
 
 
 @dataclass(frozen=True)
@@ -70,9 +72,10 @@ class InputReader:
     def _read_one(self, value: Any, tensor: Tensor, hints: Hints) -> Feed:
         try:
             if isinstance(value, os.PathLike):
-                return self._decode(Path(value).read_bytes(), tensor, hints)
+                with open(value, "rb") as file:
+                    return self._decode(file if file.seekable() else io.BytesIO(file.read()), tensor, hints)
             if isinstance(value, bytes) and tensor.type != "STRING":
-                return self._decode(value, tensor, hints)
+                return self._decode(io.BytesIO(value), tensor, hints)
             if value is None:
                 raise ValueError("it is missing")
             return Feed([[fit_array(value, tensor)]], None)
@@ -81,11 +84,12 @@ class InputReader:
             cause = error.strerror if isinstance(error, OSError) and error.strerror else str(error)
             raise ValueError(f"Cannot use {what}: {cause.rstrip('.')}.") from error
 
-    def _decode(self, content: bytes, tensor: Tensor, hints: Hints) -> Feed:
-        file = io.BytesIO(content)
-        if content.startswith(np.lib.format.MAGIC_PREFIX):
+    def _decode(self, file: IO[bytes], tensor: Tensor, hints: Hints) -> Feed:
+        start = file.read(12)
+        file.seek(0)
+        if start.startswith(np.lib.format.MAGIC_PREFIX):
             return Feed([[fit_array(_read_npy(file), tensor)]], None)
-        if content.startswith((b"fLaC", b"OggS", b"ID3")) or content[8:12] in (b"WAVE", b"AIFF"):
+        if start.startswith(_SOUND_STARTS) or start[8:] in (b"WAVE", b"AIFF", b"AIFC"):
             from delegant_cli.data.sound import read_sound
 
             windows, weights = read_sound(file, tensor, hints)

@@ -5,7 +5,8 @@ import re
 from collections.abc import Sequence
 
 _NUMBERED = re.compile(r"(\d+)(?:\s*[:,;)]\s*|\.(?!\d)\s*|\s+)(\S.*)")
-_NAME_COLUMNS = ("display_name", "name", "label")
+_FORMS = "; give one label a line, or a CSV file whose first row names `index` and `display_name`"
+_NUMBERS, _NAMES = ("index", "id"), ("display_name", "name", "label")  # A class map's columns.
 
 
 def parse_labels(content: bytes, classes: Sequence[int]) -> dict[int, list[str]]:
@@ -20,7 +21,7 @@ def parse_labels(content: bytes, classes: Sequence[int]) -> dict[int, list[str]]
     numbered = _class_map(filled) or _numbered(filled)
     fitting = {count: labels for count in classes if (labels := _fit(lines, filled, numbered, count))}
     if not fitting:
-        hint = "; if class 0 is the background, add a line for it" if len(filled) + 1 in classes else ""
+        hint = "; if class 0 is the background, add a line for it" if len(filled) + 1 in classes else _FORMS
         found = f"labels numbered up to {max(numbered)}" if numbered else f"{len(filled)} labels"
         wanted = " or ".join(map(str, dict.fromkeys(classes))) or "no"
         raise ValueError(f"it has {found}, and the model has {wanted} classes{hint}")
@@ -28,14 +29,21 @@ def parse_labels(content: bytes, classes: Sequence[int]) -> dict[int, list[str]]
 
 
 def _class_map(lines: list[str]) -> dict[int, str]:
-    header = [cell.strip().lower() for cell in lines[0].split(",")] if lines else []
-    column = next((header.index(name) for name in _NAME_COLUMNS if name in header), None)
-    if not column or header[0] not in ("index", "id"):
-        return {}
-    try:
-        return {int(row[0]): row[column].strip() for row in csv.reader(lines[1:])}
-    except (ValueError, IndexError, csv.Error):
-        raise ValueError(f"not every row has a number and a {header[column]}") from None
+    """Empty unless the first line names a column of numbers and one of labels."""
+    for delimiter in ",;\t":
+        rows = csv.reader((line + "\n" for line in lines), delimiter=delimiter, skipinitialspace=True)
+        try:
+            header = [cell.strip().lower().replace(" ", "_") for cell in next(rows, [])]
+        except csv.Error:
+            continue
+        number, name = (next((c for c in known if c in header), "") for known in (_NUMBERS, _NAMES))
+        if number and name:
+            at, column = header.index(number), header.index(name)
+            try:
+                return {int(row[at]): " ".join(row[column].split()) for row in rows if any(row)}
+            except (ValueError, IndexError, csv.Error):
+                raise ValueError(f"not every row has a whole {number} and a {name}") from None
+    return {}
 
 
 def _numbered(lines: list[str]) -> dict[int, str]:

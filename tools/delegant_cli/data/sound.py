@@ -1,14 +1,17 @@
 """Turns recordings into a model's input."""
 
+from collections.abc import Iterator
 from typing import IO
 
 import numpy as np
 import soundfile
+import soxr
 
 from delegant import Tensor
 from delegant_cli.data.arrays import declared_shape, stored
 from delegant_cli.data.metadata import Hints
 
+_BLOCK_FRAMES = 1 << 15
 _MIN_RATE = 1000  # A header that claims less would have a small file resampled into a huge one.
 
 
@@ -32,24 +35,32 @@ def read_sound(file: IO[bytes], tensor: Tensor, hints: Hints) -> tuple[list[np.n
     padded = stored(np.pad(samples, (0, -samples.size % window)), tensor)
     fitted = [-1 if axis == long_axes[0] else size for axis, size in enumerate(tensor.shape)]
     starts = np.arange(0, samples.size, window)
-    return [padded[at : at + window].reshape(fitted) for at in starts], np.minimum(
-        samples.size - starts, window
-    )
+    windows = [padded[at : at + window].reshape(fitted) for at in starts]
+    return windows, np.minimum(samples.size - starts, window)
 
 
 def _samples(file: IO[bytes], rate: int, channels: int) -> np.ndarray:
     try:
-        samples, recorded_rate = soundfile.read(file, dtype="float32", always_2d=True)
+        with soundfile.SoundFile(file) as recording:
+            blocks = list(_converted_blocks(recording, rate, channels))
     except soundfile.LibsndfileError as error:
         raise ValueError(f"the sound cannot be read: {error.error_string}") from error
-    if recorded_rate < _MIN_RATE:
-        raise ValueError(f"its sample rate of {recorded_rate} Hz is below the limit of {_MIN_RATE}")
-    if samples.shape[1] != channels:
-        samples = samples.mean(axis=1, keepdims=True).repeat(channels, axis=1)
-    if recorded_rate != rate:
-        import soxr
-
-        samples = soxr.resample(samples, recorded_rate, rate)
-    if not samples.size:
+    if not (samples := np.concatenate(blocks)).size:
         raise ValueError("the recording is empty")
-    return np.asarray(samples)
+    if not np.isfinite(samples).all():
+        raise ValueError("the recording holds NaN or infinity")
+    return samples
+
+
+def _converted_blocks(recording: soundfile.SoundFile, rate: int, channels: int) -> Iterator[np.ndarray]:
+    """Block by block, since a recording as made is often several times what the model takes of it."""
+    if recording.samplerate < _MIN_RATE:
+        raise ValueError(f"its sample rate of {recording.samplerate} Hz is below the limit of {_MIN_RATE}")
+    resampler = recording.samplerate != rate and soxr.ResampleStream(recording.samplerate, rate, channels)
+    mix = np.full((recording.channels, channels), 1 / recording.channels, np.float32)
+    is_last = False
+    while not is_last:
+        block = recording.read(_BLOCK_FRAMES, "float32", always_2d=True)
+        is_last = len(block) < _BLOCK_FRAMES
+        block = block if recording.channels == channels else block @ mix
+        yield resampler.resample_chunk(block, is_last) if resampler else block
