@@ -187,6 +187,16 @@ class Crashes(Wrapping):
         os.abort()
 
 
+class CrashesBesideItsHelper(Wrapping):
+    def run(self, sound, *inputs):
+        if not os.fork():
+            with open(self.options["pipe"], "w"):
+                threading.Event().wait()
+        while not os.path.exists(self.options["pipe"] + ".opened"):
+            time.sleep(0.01)
+        os.abort()
+
+
 class Hangs(Sound):
     def compile(self, partition):
         threading.Event().wait()

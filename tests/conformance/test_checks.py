@@ -1,4 +1,5 @@
 import os
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -65,6 +66,16 @@ def test_a_crash_is_one_failure_and_the_run_goes_on():
     assert (failure.case, failure.phase) == ("NEG/float32/0", "invoke")
     assert "crashed" in failure.message and "broken_plugins.py" in failure.log
     assert report.offered > 3
+
+
+def test_a_process_that_the_plugin_forked_neither_hides_a_crash_nor_outlives_it(tmp_path):
+    os.mkfifo(pipe := tmp_path / "pipe")
+    with ThreadPoolExecutor() as pool:
+        report = pool.submit(run, "CrashesBesideItsHelper", options={"pipe": str(pipe)})
+        with pipe.open() as helper:
+            pipe.with_suffix(".opened").touch()
+            assert helper.read() == ""  # The pipe ends when the helper does.
+    assert "crashed" in report.result().failures[0].message
 
 
 def test_a_hang_is_one_failure_that_names_its_phase():

@@ -30,6 +30,7 @@ class Worker:
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=self._log,
+                process_group=0 if os.name == "posix" else None,
             )
             loaded = self._exchange(sys.path, self._settings, Request("load"))
             if loaded.problem or loaded.misuse:
@@ -73,5 +74,8 @@ class Worker:
         if process := self._process:
             self._process = None
             process.kill()
+            if os.name == "posix":
+                with suppress(ProcessLookupError, PermissionError):
+                    os.killpg(process.pid, signal.SIGKILL)  # Whatever processes the plugin has started.
             with suppress(BrokenPipeError), process, self._log:
                 pass

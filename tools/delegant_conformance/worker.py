@@ -104,8 +104,10 @@ def _save(content: bytes, rounds: Any, folder: Path) -> None:
 def main() -> None:
     # Whatever the plugin prints or reads must not reach the messages.
     requests, answers = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(nowhere := os.open(os.devnull, os.O_RDWR), 0)
     os.dup2(2, 1)
+    if hasattr(os, "register_at_fork"):  # A process that the plugin forks would hide this one's death.
+        os.register_at_fork(after_in_child=lambda: os.dup2(nowhere, answers.fileno(), inheritable=False))
     faulthandler.enable()
     sys.path[:] = pickle.load(requests)
     server = Server(pickle.load(requests), answers)
