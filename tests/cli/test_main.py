@@ -20,7 +20,7 @@ def test_help_lists_the_commands_and_imports_none():
     assert "numpy" not in result.stderr
 
 
-@pytest.mark.parametrize("name", ["demo", "run", "batch", "bench", "explain", "diff", "plugins"])
+@pytest.mark.parametrize("name", COMMANDS)
 def test_each_command_has_help_and_json(cli, name):
     assert "--json" in cli(name, "--help").stdout
 

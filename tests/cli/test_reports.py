@@ -1,5 +1,6 @@
 """explain, diff and bench."""
 
+import gc
 import json
 from itertools import pairwise
 from pathlib import Path
@@ -18,15 +19,15 @@ TEN_NODES = models.chain("ADD", "NEG", "MUL", "ADD", "TANH", "MUL", "NEG", "ADD"
 MIXED = models.chain("ADD", "NEG", "ABS", "MUL", "ABS", "SIN")
 
 
-def looping():
-    """Negates its input in a WHILE that runs once."""
+def looping(step=lambda body, x: body.op("NEG", x)):
+    """Takes one step in a WHILE that runs once."""
     main, condition, body = GraphBuilder(), GraphBuilder(1, "condition"), GraphBuilder(2, "body")
     going, _ = condition.input((), bool), condition.input((4,))
-    stop, negated = body.op("LOGICAL_NOT", body.input((), bool)), body.op("NEG", body.input((4,)))
+    stop, stepped = body.op("LOGICAL_NOT", body.input((), bool)), step(body, body.input((4,)))
     results = [main.tensor((), bool), main.tensor((4,))]
     options = {"cond_subgraph_index": 1, "body_subgraph_index": 2}
     main.node("WHILE", [np.True_, main.input((4,))], results, options)
-    return write_model(Model((main.graph(results[1]), condition.graph(going), body.graph(stop, negated))))
+    return write_model(Model((main.graph(results[1]), condition.graph(going), body.graph(stop, stepped))))
 
 
 def test_explain_gives_owners_partitions_and_grouped_refusals(cli, installed):
@@ -88,6 +89,15 @@ def test_diff_holds_a_loop_to_account_for_its_body():
     assert (loop.op, loop.departs) == ("WHILE", True)
 
 
+def test_a_loop_is_allowed_the_error_of_its_dynamic_range_ops():
+    def dense(body, x):
+        weights = body.constant(np.arange(16).reshape(4, 4), np.int8, (0.1, 0))
+        return body.op("RESHAPE", body.op("FULLY_CONNECTED", x, weights, None), [4])
+
+    [loop] = diff(looping(dense)).nodes
+    assert not loop.departs and loop.allowed > 100 * diff(looping()).nodes[0].allowed
+
+
 def test_diff_checks_the_jit_by_default():
     found = diff(models.chain("ADD", "MUL"), np.ones(8))
     assert found.ok and [node.owner for node in found.nodes] == ["jit", "jit"]
@@ -115,9 +125,12 @@ def test_bench_reports_and_traces(cli, installed):
     assert "p99" in cli("bench", MIXED, "--seconds", 0).stdout
 
 
-def test_bench_by_node_looks_inside_partitions():
-    before = counters()["interpreter"]
-    profile = bench(MIXED, runs=3, by="node", delegates=[Plain()], use_jit=False).profile
+def test_bench_by_node_looks_inside_partitions(tmp_path):
+    gc.collect()
+    before, trace = counters()["interpreter"], tmp_path / "trace.json"
+    profile = bench(MIXED, runs=3, by="node", trace=trace, delegates=[Plain()], use_jit=False).profile
+    names = [event["name"] for event in json.loads(trace.read_text())["traceEvents"]]
+    assert names[-7:-4] == ["each node alone", "plain: ADD", "plain: NEG"]
     assert [(cost.name, cost.owner, cost.alone) for cost in profile[:3]] == [
         ("ADD", "plain", True),
         ("NEG", "plain", True),

@@ -71,7 +71,7 @@ def bench(
         costs = by_step(profiles) if by == "partition" else by_node(model, values, profiles, plugins, advance)
     if trace:
         phases = {"load": load, "allocate": allocate, "first invoke": first}
-        write_file(trace, json.dumps(chrome_trace(phases, profiles)))
+        write_file(trace, json.dumps(chrome_trace(phases, profiles, costs if by == "node" else ())))
     percentiles = {f"p{share}": float(np.percentile(latencies, share)) for share in (50, 90, 99)}
     low, mean, high = (float(summary(latencies)) for summary in (np.min, np.mean, np.max))
     latency = {"min": low, **percentiles, "max": high, "mean": mean}
@@ -119,7 +119,7 @@ def _print(result: Benchmark, show_all: bool) -> None:
     if len(shown) < len(ranked):
         say(f"and {len(ranked) - len(shown)} more, which --all shows")
     if any(cost.alone for cost in ranked):
-        say("Delegated nodes were timed alone, without fusion, so they add up to more than an invoke.")
+        say("Delegated nodes were timed alone, without fusion, so they need not add up to an invoke.")
 
 
 @click.command("bench")
@@ -155,7 +155,7 @@ def command(
 
     \b
     delegant bench model.tflite --threads 4
-    delegant bench model.tflite --delegate onnx --by node --trace trace.json
+    delegant bench model.tflite --delegate onnxruntime --by node --trace trace.json
     """
     with progress("Measuring") as advance:
         scaling = Scaling(mean, std, rate)

@@ -94,7 +94,8 @@ def jsonable(value: Any) -> Any:
 
 def print_json(value: Any) -> None:
     """Prints dataclasses, named tuples, arrays and plain data as one JSON document."""
-    click.echo(json.dumps(jsonable(value), indent=2))
+    # Indenting is for people. It makes a large tensor several times larger, and slower to write.
+    click.echo(json.dumps(jsonable(value), indent=2 if sys.stdout.isatty() else None))
 
 
 @contextmanager

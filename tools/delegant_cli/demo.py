@@ -1,5 +1,6 @@
 """`delegant demo`: one small model, split across the JIT, a Python delegate and a custom op."""
 
+import gc
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -73,6 +74,7 @@ def demo() -> Demo:
     )
     model = builder.to_bytes(result := builder.op("SOFTMAX", builder.op("Atan", builder.op("NEG", dense))))
 
+    gc.collect()  # What the caller has dropped would otherwise be counted as destroyed by this run.
     before, delegate = counters(), Negate()
     with open_interpreter(model, delegates=[delegate], registerers=[trigonometry]) as interpreter:
         interpreter.allocate_tensors()

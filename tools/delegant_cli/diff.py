@@ -20,7 +20,7 @@ from delegant_cli.loading import (
     plugin_options,
 )
 from delegant_cli.samples import sample_inputs, sample_options
-from delegant_conformance.comparison import FLOAT_TOLERANCE, allowance, compare
+from delegant_conformance.comparison import FLOAT_TOLERANCE, allowance, compare, with_bodies
 from delegant_conformance.nodewise import NodeDifference, invoke, node_differences
 
 _SHOWN_NODES = 20
@@ -90,8 +90,9 @@ def diff(
             if node.index in owners
         ]
         graph = plain.graph()
+        every = list(with_bodies(plain.model, graph.nodes))
         outputs = [
-            _output_error(name, allowance(tensor, expected, graph.nodes, 0, tolerance), expected, *actual)
+            _output_error(name, allowance(tensor, expected, every, 0, tolerance), expected, *actual)
             for name, tensor, expected, *actual in zip(
                 tensor_names(plain.model, "outputs"), graph.outputs, *runs, strict=True
             )
@@ -186,7 +187,7 @@ def command(
     held against it. The exit status is 1 if a node departs.
 
     \b
-    delegant diff model.tflite --delegate onnx
+    delegant diff model.tflite --delegate onnxruntime
     delegant diff mobilenet.tflite parrot.jpg --delegate ./libnpu.so -O precision=high
     """
     found = diff(model, *inputs, tolerance=tolerance, seed=seed, scaling=Scaling(**scaling), **plugins)

@@ -182,7 +182,7 @@ def command(model: str, html: Path | None, plugins: Plugins, as_json: bool) -> N
 
     \b
     delegant explain model.tflite
-    delegant explain model.tflite --delegate onnx --html model.html
+    delegant explain model.tflite --delegate onnxruntime --html model.html
     """
     explanation = explain(model, **plugins)
     if html:

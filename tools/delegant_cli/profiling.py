@@ -43,29 +43,15 @@ def timings(call: Callable[[], object], seconds: float = 0, runs: int | None = N
     return times
 
 
-def _name(step: Step) -> str:
+def _cost(step: Step, seconds: float) -> Cost:
     ops = Counter(node.op for node in step.nodes).most_common()
     named = [op if count == 1 else f"{count} {op}" for op, count in ops[:3]]
-    return ", ".join(named + ["..."] * (len(ops) > 3))
-
-
-def _step_costs(profiles: Sequence[Profile]) -> list[tuple[Step, Cost]]:
-    return [
-        (
-            step,
-            Cost(
-                _name(step),
-                step.owner,
-                [n.index for n in step.nodes],
-                1e3 * median(p[at][1] for p in profiles),
-            ),
-        )
-        for at, (step, _) in enumerate(profiles[0])
-    ]
+    name = ", ".join(named + ["..."] * (len(ops) > 3))
+    return Cost(name, step.owner, [node.index for node in step.nodes], 1e3 * seconds)
 
 
 def by_step(profiles: Sequence[Profile]) -> list[Cost]:
-    return [cost for _, cost in _step_costs(profiles)]
+    return [_cost(step, median(p[at][1] for p in profiles)) for at, (step, _) in enumerate(profiles[0])]
 
 
 def by_node(
@@ -81,9 +67,9 @@ def by_node(
     with open_interpreter(model, preserve=True, **shared) as whole:
         invoke(whole, inputs)
         shared.pop("limits", None)
-        for step, cost in _step_costs(profiles):
+        for cost in by_step(profiles):
             for index in cost.nodes:
-                costs.append(cost if len(step.nodes) == 1 else _alone(whole, index, step.owner, shared))
+                costs.append(cost if len(cost.nodes) == 1 else _alone(whole, index, cost.owner, shared))
                 advance(total=total)
     return sorted(costs, key=lambda cost: cost.nodes)
 
@@ -113,8 +99,10 @@ def _model_of(node: Node, fed: Mapping[Tensor, np.ndarray]) -> Model:
     return Model((replace(builder.graph(*outputs), nodes=(copy,)),))
 
 
-def chrome_trace(phases: Mapping[str, float], profiles: Sequence[Profile]) -> dict[str, Any]:
-    """Start-up and the profiled invokes, laid end to end, in the Trace Event format."""
+def chrome_trace(
+    phases: Mapping[str, float], profiles: Sequence[Profile], nodes: Sequence[Cost]
+) -> dict[str, Any]:
+    """Start-up, the profiled invokes and then `nodes`, laid end to end, in the Trace Event format."""
     events: list[dict[str, Any]] = [
         {"ph": "M", "name": "process_name", "pid": 1, "args": {"name": "delegant"}}
     ]
@@ -127,12 +115,11 @@ def chrome_trace(phases: Mapping[str, float], profiles: Sequence[Profile]) -> di
     now = 0
     for name, seconds in phases.items():
         now = add(name, "start-up", now, round(seconds * 1e9))
-    for profile in profiles:
-        lengths = [round(seconds * 1e9) for _, seconds in profile]
+    groups = [("invoke", [_cost(step, seconds) for step, seconds in profile]) for profile in profiles]
+    for name, costs in groups + [("each node alone", list(nodes))] * bool(nodes):
+        lengths = [round((cost.ms or 0) * 1e6) for cost in costs]
         inner = now + _GAP_NS
-        now = add("invoke", "invoke", now, sum(lengths) + _GAP_NS * (len(lengths) + 1))
-        for (step, _), ns in zip(profile, lengths, strict=True):
-            inner = add(
-                f"{step.owner}: {_name(step)}", "step", inner, ns, nodes=spans(n.index for n in step.nodes)
-            )
+        now = add(name, "invoke", now, sum(lengths) + _GAP_NS * (len(lengths) + 1))
+        for cost, ns in zip(costs, lengths, strict=True):
+            inner = add(f"{cost.owner}: {cost.name}", "step", inner, ns, nodes=spans(cost.nodes))
     return {"traceEvents": events, "displayTimeUnit": "ns"}

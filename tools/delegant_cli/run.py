@@ -56,7 +56,7 @@ def _print_findings(findings: Sequence[Finding]) -> None:
         "Score": [f"{found.score:.4g}" for found in findings],
         "Class": [str(found.index) for found in findings],
         "Label": [found.label or "" for found in findings],
-        "Top, left, bottom, right": [" ".join(f"{side:.2f}" for side in f.box or ()) for f in findings],
+        "Top, left, bottom, right": [" ".join(f"{side:z.2f}" for side in f.box or ()) for f in findings],
     }
     if len({found.output for found in findings}) > 1:
         columns["Output"] = [found.output for found in findings]
@@ -94,7 +94,7 @@ def command(
 
     \b
     delegant run mobilenet.tflite parrot.jpg
-    delegant run model.tflite x.npy y.npy --delegate onnx -o outputs.npz
+    delegant run model.tflite x.npy y.npy --delegate onnxruntime -o outputs.npz
     """
     if output and output.suffix not in (".npy", ".npz"):
         raise click.UsageError("--output must end in .npy or .npz.")

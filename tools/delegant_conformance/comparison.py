@@ -1,11 +1,11 @@
 """How far a result may be from the reference's."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from delegant import Node, Tensor
+from delegant import Model, Node, Tensor
 
 FLOAT_TOLERANCE = 1e-4  # As a share of the output's largest value.
 _FLOAT_FLOOR = 0.1  # A sum that cancels to nearly nothing keeps the rounding errors of its terms.
@@ -24,6 +24,16 @@ class Difference(NamedTuple):
         return self.error <= self.allowed
 
 
+def with_bodies(model: Model, nodes: Iterable[Node]) -> Iterator[Node]:
+    """The nodes, and those of every subgraph that they call, however indirectly."""
+    pending, seen = list(nodes), set[int]()
+    while pending:
+        yield (node := pending.pop())
+        for body in set(node.bodies) - seen:
+            seen.add(body)
+            pending += model.subgraphs[body].nodes
+
+
 def allowance(
     tensor: Tensor,
     expected: np.ndarray,
@@ -39,8 +49,8 @@ def allowance(
         return 1.0 if tensor.quantization and expected.dtype.kind in "iu" else 0.0
     import ml_dtypes
 
-    size = peak(expected)
-    share = max(tolerance, 2 * float(ml_dtypes.finfo(expected.dtype).eps))
+    size, epsilon = peak(expected), ml_dtypes.finfo(expected.dtype).eps  # type: ignore[no-untyped-call]
+    share = max(tolerance, 2 * float(epsilon))
     allowed = share * max(size, _FLOAT_FLOOR)
     if gain := max(map(_dynamic_range_gain, nodes), default=0.0):
         allowed = max(allowed, _DYNAMIC_RANGE_TOLERANCE * max(size, gain * float(input_peak)))
@@ -80,9 +90,9 @@ def _errors(actual: np.ndarray, expected: np.ndarray) -> np.ndarray:
     if expected.dtype.kind in "iu":
         # The distance between any two integers fits in 64 bits without a sign.
         high, low = np.maximum(actual, expected), np.minimum(actual, expected)
-        return (high.astype(np.uint64) - low.astype(np.uint64)).astype(float)
+        return np.asarray(high.astype(np.uint64) - low.astype(np.uint64), float)
     if not _is_inexact(expected):
-        return (actual != expected).astype(float)
+        return np.asarray(actual != expected, float)
     actual, expected = _widened(actual), _widened(expected)
     with np.errstate(invalid="ignore"):
         errors = np.nan_to_num(np.abs(actual - expected), nan=np.inf, posinf=np.inf)

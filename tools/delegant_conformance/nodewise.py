@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from delegant import Interpreter, Model, Node, Tensor, write_model
-from delegant_conformance.comparison import FLOAT_TOLERANCE, Difference, allowance, compare, peak
+from delegant_conformance.comparison import FLOAT_TOLERANCE, Difference, allowance, compare, peak, with_bodies
 
 Arrays = Sequence[np.ndarray]
 
@@ -68,7 +68,8 @@ def node_differences(
         floats = (t.index for t in node.present_inputs if t.type == "FLOAT32" and t.data is None)
         input_peak = peak(*(read(preserving, index) for index in floats))
         for tensor in filter(_is_plain, node.outputs):
-            allowed = allowance(tensor, expected[tensor.index], [node], input_peak, tolerance)
+            within = with_bodies(model, [node])
+            allowed = allowance(tensor, expected[tensor.index], within, input_peak, tolerance)
             yield NodeDifference(
                 node, tensor, compare(observed[tensor.index], expected[tensor.index], allowed)
             )

@@ -204,7 +204,7 @@ class _Run:
                 phase,
                 answer.problem,
                 command.command(),
-                folder and str(folder),
+                str(folder) if folder else None,
                 answer.log,
             )
         )

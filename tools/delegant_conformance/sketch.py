@@ -99,7 +99,9 @@ class Sketch:
         array = np.asarray(values, dtype_of(type))
         return self.fed([array] * ROUNDS, type) if self.chance(fed) else self.builder.constant(array, type)
 
-    def indices(self, shape: Shape, limit: ArrayLike, type: str = "INT32", fed: float = 0.5) -> Tensor:
+    def indices(
+        self, shape: Shape, limit: int | Sequence[int], type: str = "INT32", fed: float = 0.5
+    ) -> Tensor:
         rounds = [np.asarray(self.rng.integers(0, limit, shape), dtype_of(type)) for _ in range(ROUNDS)]
         return self.fed(rounds, type) if self.chance(fed) else self.builder.constant(rounds[0])
 

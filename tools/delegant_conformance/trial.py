@@ -7,7 +7,7 @@ import numpy as np
 
 from delegant import Delegate, Interpreter
 from delegant_conformance.case import Arrays, Case
-from delegant_conformance.comparison import allowance, compare, peak
+from delegant_conformance.comparison import allowance, compare, peak, with_bodies
 from delegant_conformance.nodewise import feed, invoke, results
 from delegant_conformance.settings import Settings
 from delegant_conformance.subject import Subject
@@ -65,9 +65,8 @@ class Trial:
     ) -> str:
         """Describes the first output that is too far from what is expected. Empty if none is."""
         for place, tensor in enumerate(case.graph.outputs):
-            allowed = allowance(
-                tensor, expected[place], case.graph.nodes, peak(*inputs), self.settings.tolerance
-            )
+            nodes = with_bodies(case.model, case.graph.nodes)
+            allowed = allowance(tensor, expected[place], nodes, peak(*inputs), self.settings.tolerance)
             difference = compare(actual[place], expected[place], allowed + (slack[place] if slack else 0))
             if not difference.ok:
                 return f"output {place}: {difference.detail}"

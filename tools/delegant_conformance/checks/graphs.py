@@ -62,7 +62,7 @@ def _woven(case: Case, node: Node, shapes: list[tuple[int, ...]]) -> Case:
     builder, kept_off = GraphBuilder(), []
 
     def copy(tensor: Tensor, shape: tuple[int, ...] | None = None) -> Tensor:
-        fields = {"data": tensor.data, "is_variable": tensor.is_variable, "sparsity": tensor.sparsity}
+        fields = {name: getattr(tensor, name) for name in ("data", "is_variable", "sparsity")}
         return builder.tensor(
             tensor.shape if shape is None else shape, tensor.type, tensor.quantization, **fields
         )

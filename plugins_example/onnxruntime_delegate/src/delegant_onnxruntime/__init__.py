@@ -14,7 +14,10 @@ from delegant_onnxruntime.rules import RULES, refusal
 
 
 class OnnxRuntime(Delegate):
-    """The option `providers` lists execution providers in order: as a list, or as text with commas."""
+    """Runs the common float ops on ONNX Runtime.
+
+    The option `providers` lists execution providers in order: as a list, or as text with commas.
+    """
 
     name = "onnxruntime"
     keep_kernels = True

@@ -15,6 +15,8 @@ UFUNCS: dict[str, np.ufunc] = {
 
 
 class InPlace(Delegate):
+    """Runs elementwise float arithmetic in place."""
+
     name = "inplace"
     keep_kernels = True
 
