@@ -81,6 +81,16 @@ def arithmetic(f: Function, op: str, *args: Vector) -> Vector:
     return f.binary(_INTEGER_OPCODES[op].format(s=sign), *args)
 
 
+def folded(f: Function, op: str, vectors: Sequence[Vector], count: int) -> Vector:
+    """Combines runs of neighbouring lanes, through a power of two of vectors, until `count` are left."""
+    while len(vectors) * vectors[0].lanes > count:
+        pairs = list(zip(vectors[::2], vectors[1::2] or [None], strict=True))
+        total = vectors[0].lanes * min(len(vectors), 2)
+        halves = [[f.shuffle(a, range(odd, total, 2), b) for odd in (0, 1)] for a, b in pairs]
+        vectors = [arithmetic(f, op, *half) for half in halves]
+    return f.joined(vectors)
+
+
 def cast(f: Function, value: Vector, dtype: str) -> Vector:
     """A float must fit the integer type that it becomes."""
     source, sign = value.dtype, "u" if value.dtype in _UNSIGNED else "s"

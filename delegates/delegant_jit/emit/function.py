@@ -196,6 +196,11 @@ class Function:
             self.do(f"store {part}, ptr {self.address(address, Index(done), value.dtype)}, align 1")
             done += piece
 
+    def prefetch(self, address: str) -> None:
+        """Into the second-level cache. The address need not be valid."""
+        self._declarations.add("declare void @llvm.prefetch.p0(ptr, i32, i32, i32)")
+        self.do(f"call void @llvm.prefetch.p0(ptr {address}, i32 0, i32 2, i32 1)")
+
     def loop(
         self, count: int, body: Callable[[Index, Carried], Carried], carried: Sequence[Vector] = ()
     ) -> Carried:

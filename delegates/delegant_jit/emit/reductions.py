@@ -5,10 +5,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from delegant_jit.emit.elements import Point, arithmetic, finish_row, pieces, vector_lanes
+from delegant_jit.emit.elements import Point, arithmetic, finish_row, folded, pieces, vector_lanes
 from delegant_jit.emit.function import Carried, Function, Index, Vector, literal
 from delegant_jit.ir.stages import Stage
 from delegant_jit.ir.views import DTYPES
+from delegant_jit.targets import L1_BYTES, L2_BYTES
 
 _MOST_UNROLLED_TAPS = 9
 
@@ -63,17 +64,33 @@ class _Columns(_Reduction):
         vectors = min(-(-width // self.lanes), max(2 if narrow else 1, budget // height))
         rows = _even_share(height, budget // vectors)
 
-        def band(index: list[Index]) -> None:
+        step = vectors * self.lanes
+
+        def band(first: Index, columns: int, index: list[Index]) -> None:
             def strip(row: Index, count: int) -> None:
                 f.tiles(
-                    width,
-                    vectors * self.lanes,
-                    lambda column, size: self.tile(index, row, count, column, size),
+                    columns, step, lambda column, size: self.tile(index, row, count, first + column, size)
                 )
 
             f.tiles(height, rows, strip)
 
-        f.each(outer, band)
+        f.tiles(
+            width,
+            self.block(step),
+            lambda first, columns: f.each(outer, lambda index: band(first, columns, index)),
+        )
+
+    def block(self, step: int) -> int:
+        """How many columns to finish at a time, so that a window's lines are still in cache for the next."""
+        stage, (*outer, height, width) = self.stage, self.stage.shape
+        source = next(iter(stage.operands[0].views()), None)
+        if not (source and outer and len(stage.extent) > 1):
+            return width
+        strides = source.strides[len(outer)], *source.strides[len(stage.shape) :]
+        reach = sum((size - 1) * abs(by) for size, by in zip((height, *stage.extent), strides, strict=True))
+        column_bytes = 4 * (reach // width + 1)
+        room = L1_BYTES * 5 // 8 if 16 * column_bytes < L1_BYTES * 5 // 8 else L2_BYTES // 4
+        return min(max(room // column_bytes // step, 1) * step, width)
 
     def tile(self, outer: list[Index], row: Index, rows: int, column: Index, width: int) -> None:
         f, stage, axis = self.f, self.stage, len(self.stage.shape) - 1
@@ -146,21 +163,12 @@ class _Rows(_Reduction):
         rows = totals[::chains]
         for chain in range(1, chains):
             rows = [arithmetic(f, self.op, a, b) for a, b in zip(rows, totals[chain::chains], strict=True)]
-        folded = self.folded(rows + rows[-1:] * (vector_lanes(count) - count))
+        total = folded(f, self.op, rows + rows[-1:] * (vector_lanes(count) - count), vector_lanes(count))
         if stage.start:
-            first = Point(f, [*outer, start], len(outer), count).full(stage.start)
-            folded = arithmetic(f, self.op, folded, first)
-        finish_row(f, stage.stores, [*outer, start], [folded], count)
-
-    def folded(self, rows: list[Vector]) -> Vector:
-        """One vector with the total of each of `rows`: each round adds neighbouring lanes of two vectors."""
-        f, count = self.f, len(rows)
-        while len(rows) * rows[0].lanes > count:
-            pairs = list(zip(rows[::2], rows[1::2], strict=True)) if len(rows) > 1 else [(rows[0], None)]
-            total = rows[0].lanes * min(len(rows), 2)
-            halves = [[f.shuffle(a, range(odd, total, 2), b) for odd in (0, 1)] for a, b in pairs]
-            rows = [arithmetic(f, self.op, *half) for half in halves]
-        return f.joined(rows)
+            total = arithmetic(
+                f, self.op, total, Point(f, [*outer, start], len(outer), count).full(stage.start)
+            )
+        finish_row(f, stage.stores, [*outer, start], [total], count)
 
 
 def _even_share(count: int, most: int) -> int:

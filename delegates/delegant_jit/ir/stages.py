@@ -20,7 +20,8 @@ class Stage(NamedTuple):
     A reduction first combines `operands[0]` (times `operands[1]`, if any) over `extent`, beginning with
     `start`; the stores see that as `result`. A window is a reduction whose operand's view overlaps itself.
     A contraction is a sum of products whose left operand is the same along the last axis of `shape`, and
-    whose right operand is packed for `dot` in panels of `panel` columns.
+    whose right operand is packed for `dot` in panels of `panel` columns. A panel that is narrower than a vector
+    gives each column `fold` lanes, which take turns along the sum.
 
     The views in `operands` have strides for `shape` and then `extent`; all others, for `shape`.
     """
@@ -34,6 +35,8 @@ class Stage(NamedTuple):
     start: Expr | None = None
     dot: Dot | None = None
     panel: int = 0
+    fold: int = 1
+    streams: bool = False  # Whether the weights have left the core's cache since they were last used.
 
     def expressions(self) -> list[Expr]:
         return [*self.operands, *([self.start] if self.start else []), *(store.expr for store in self.stores)]
@@ -75,7 +78,7 @@ class Control(NamedTuple):
 class Phase(NamedTuple):
     """Runs of stages that are independent of one another, so that threads may share them out."""
 
-    tasks: tuple[tuple[Stage, ...], ...]
+    tasks: tuple[tuple["Item", ...], ...]
 
 
 Item = Stage | Phase | Control

@@ -5,12 +5,17 @@ thread takes a share of the rows and has windows of its own; rows that two share
 Nothing here knows an operator: which rows a stage needs follows from the addresses that its views reach.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+import itertools
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from typing import NamedTuple
 
+from delegant_jit.fuse.program import Program
 from delegant_jit.ir.expressions import load
-from delegant_jit.ir.stages import Stage, Store
+from delegant_jit.ir.stages import Control, Item, Stage, Store
 from delegant_jit.ir.views import BYTES, Buffer, View
+from delegant_jit.layout.loops import simplified
 
 Rows = tuple[int, int]
 
@@ -41,8 +46,17 @@ class Strip:
         self.axis = fill_axis if self.is_fill else max(outer, key=lambda a: abs(written[a]), default=None)
         self.rows = 1 if self.axis is None else stage.shape[self.axis]
         self.write = _united([self._reach(view) for view, _ in stage.stores])[0]
-        loads = [node for expr in stage.expressions() for node in expr.nodes() if node.op == "load"]
-        self.reads = _united([self._reach(node.detail, bool(node.args)) for node in loads])
+        nodes = [node for expr in stage.expressions() for node in expr.nodes()]
+        self.reads = _united(
+            [self._reach(node.detail, bool(node.args)) for node in nodes if node.op == "load"]
+        )
+        # In a loop over bands, only a plain load from a window or any load from elsewhere can move on.
+        self.can_repeat = self.axis is None or not any(
+            node.op == "index"
+            or (node.detail.buffer.kind == "scratch" and not self._reach(node.detail, bool(node.args)).step)
+            for node in nodes
+            if node.op in ("index", "load") and node.detail.strides[self.axis]
+        )
 
     def _reach(self, view: View, is_indexed: bool = False) -> Reach:
         stage, step = self.stage, 0 if self.axis is None else view.strides[self.axis]
@@ -50,7 +64,7 @@ class Strip:
             return Reach(view.buffer, 0, view.buffer.size, 0)
         sizes = (*stage.shape, *stage.extent)
         spans = [(sizes[axis] - 1) * by for axis, by in enumerate(view.strides) if axis != self.axis]
-        width = stage.dot.group if stage.dot and view == stage.operands[0].detail else 1
+        width = stage.dot.group * stage.fold if stage.dot and view == stage.operands[0].detail else 1
         below, above = sum(span for span in spans if span < 0), sum(span for span in spans if span > 0)
         return Reach(view.buffer, view.offset + below, view.offset + above + width, step)
 
@@ -73,6 +87,20 @@ def _united(reaches: Sequence[Reach]) -> list[Reach]:
             start=min(old.start, new.start), stop=max(old.stop, new.stop)
         )
     return list(found.values())
+
+
+class _Slide(NamedTuple):
+    """A window comes to stand for a buffer's elements from `start` up to `stop`."""
+
+    start: int
+    stop: int
+    kept: int  # How many it holds already, and must move to its front.
+    by: int
+
+
+class _Band(NamedTuple):
+    rows: list[Rows]  # For each strip.
+    slides: dict[Buffer, _Slide]
 
 
 class Group:
@@ -102,24 +130,66 @@ class Group:
                 wanted[reach.buffer] = _hull(reach.over(own), wanted.get(reach.buffer))
         return found[::-1]
 
-    def stages(self, share: Rows, height: int, new_buffer: Callable[[str], Buffer]) -> list[Stage]:
-        """One thread's work, in bands of `height` rows of the last strip."""
-        windows = {buffer: _Window(new_buffer(buffer.dtype)) for buffer in self.inner}
-        left, found = self.needed(share), []
-        for stop in [*range(share[0] + height, share[1], height), share[1]]:
-            due = self.needed((share[0], stop))
-            now = [(a, min(d, b) if c < d else a) for (a, b), (c, d) in zip(left, due, strict=True)]
-            still, touched = self._touched(left), self._touched(now)
-            for buffer, window in windows.items():
-                if buffer in touched:
-                    found += window.cover(still[buffer][0], touched[buffer][1])
-            found += [
-                _in_windows(strip.part(rows), windows)
-                for strip, rows in zip(self.strips, now, strict=True)
-                if rows[0] < rows[1]
-            ]
-            left = [(max(a, done), b) for (a, b), (_, done) in zip(left, now, strict=True)]
+    def items(self, share: Rows, height: int, program: Program) -> list[Item]:
+        """One thread's work, in bands of `height` rows of the last strip. Like bands make one loop."""
+        windows = {buffer: program.buffer("scratch", buffer.dtype, (0,)).buffer for buffer in self.inner}
+        found: list[Item] = []
+        for _, run in itertools.groupby(self._bands(share, height), self._pattern):
+            band, *repeats = run
+            for buffer, (start, stop, _, _) in band.slides.items():
+                windows[buffer].size = max(windows[buffer].size, stop - start)
+            turn = program.buffer("scratch", "i32", ()) if repeats else None
+            stages = tuple(map(simplified, self._stages(band, windows, turn)))
+            found += [Control("repeat", turn, (stages,), 1 + len(repeats))] if turn else stages
         return found
+
+    def _bands(self, share: Rows, height: int) -> Iterator[_Band]:
+        left, held = self.needed(share), dict.fromkeys(self.inner, (0, 0))
+        # Whole cache lines keep their alignment, where the rows have any.
+        units = {buffer: 64 // BYTES[buffer.dtype] for buffer in self.inner}
+        for reach in (r for strip in self.strips for r in (strip.write, *strip.reads) if r.buffer in units):
+            units[reach.buffer] = math.gcd(units[reach.buffer], reach.step)
+        for end in [*range(share[0] + height, share[1], height), share[1]]:
+            due = self.needed((share[0], end))
+            now = [(a, max(a, min(d, b)) if c < d else a) for (a, b), (c, d) in zip(left, due, strict=True)]
+            still, touched, slides = self._touched(left), self._touched(now), {}
+            for buffer in (buffer for buffer in self.inner if buffer in touched):
+                start, (old_start, old_stop) = still[buffer][0] // units[buffer] * units[buffer], held[buffer]
+                held[buffer] = start, max(touched[buffer][1], old_stop)
+                kept = max(old_stop - start, 0) * (start > old_start)
+                slides[buffer] = _Slide(*held[buffer], kept, (start - old_start) * bool(kept))
+            yield _Band(now, slides)
+            left = [(done, stop) for (_, stop), (_, done) in zip(left, now, strict=True)]
+
+    def _pattern(self, band: _Band) -> object:
+        """All that is the same from one round of a loop to the next."""
+        places = [
+            reach.over(rows)[0] - band.slides[reach.buffer].start
+            for strip, rows in zip(self.strips, band.rows, strict=True)
+            for reach in (strip.write, *strip.reads)
+            if reach.buffer in band.slides and rows[0] < rows[1]
+        ]
+        slides = [(stop - start, kept, by) for start, stop, kept, by in band.slides.values()]
+        starts = [rows[0] for strip, rows in zip(self.strips, band.rows, strict=True) if not strip.can_repeat]
+        return [stop - start for start, stop in band.rows], slides, places, starts
+
+    def _stages(self, band: _Band, windows: Mapping[Buffer, Buffer], turn: View | None) -> Iterator[Stage]:
+        for buffer, (_, _, kept, by) in band.slides.items():
+            if kept:
+                front = View(windows[buffer], 0, (1,))
+                yield Stage("map", (kept,), (Store(front, load(front.sliced([by]))),))
+
+        def placed(view: View, axis: int | None, count: int) -> View:
+            if view.buffer in windows:
+                return View(windows[view.buffer], view.offset - band.slides[view.buffer].start, view.strides)
+            if turn and axis is not None and view.strides[axis]:
+                return view._replace(moves=((turn, view.strides[axis] * count),))
+            return view
+
+        for strip, (start, stop) in zip(self.strips, band.rows, strict=True):
+            if start < stop:
+                stage = strip.part((start, stop))._replace(streams=strip.stage.streams and not turn)
+                yield stage.remapped(partial(placed, axis=strip.axis, count=stop - start), stage.shape)
 
     def _touched(self, rows: Sequence[Rows]) -> dict[Buffer, Rows]:
         spans: dict[Buffer, Rows] = {}
@@ -131,27 +201,3 @@ class Group:
 
 def _hull(span: Rows, other: Rows | None) -> Rows:
     return (min(span[0], other[0]), max(span[1], other[1])) if other else span
-
-
-class _Window:
-    """Stands for the elements of a larger buffer from `start` up to `stop`."""
-
-    def __init__(self, buffer: Buffer) -> None:
-        self.buffer, self.start, self.stop = buffer, 0, 0
-
-    def cover(self, start: int, stop: int) -> list[Stage]:
-        """Slides on, and gives the stage that moves what it keeps to the front."""
-        start -= start % (64 // BYTES[self.buffer.dtype])
-        kept, by = self.stop - start, start - self.start
-        self.start, self.stop = start, max(stop, self.stop)
-        self.buffer.size = max(self.buffer.size, self.stop - start)
-        move = Store(View(self.buffer, 0, (1,)), load(View(self.buffer, by, (1,))))
-        return [Stage("map", (kept,), (move,))] if kept > 0 and by else []
-
-
-def _in_windows(stage: Stage, windows: Mapping[Buffer, _Window]) -> Stage:
-    def moved(view: View) -> View:
-        window = windows.get(view.buffer)
-        return View(window.buffer, view.offset - window.start, view.strides) if window else view
-
-    return stage.remapped(moved, stage.shape)

@@ -23,9 +23,8 @@ def place_scratch(items: Sequence[Item]) -> tuple[Places, int]:
     """
     lives = _lifetimes(items)
     owners: dict[Buffer, set[int]] = defaultdict(set)
-    for task, stage in _by_task(items):
-        for buffer in buffers_of(stage.views()):
-            owners[buffer].add(task)
+    for task, buffer in _by_task(items):
+        owners[buffer].add(task)
     pools: dict[tuple[bool, int], list[Buffer]] = defaultdict(list)
     for buffer in lives:
         is_shared = len(owners[buffer]) > 1
@@ -43,12 +42,13 @@ def place_scratch(items: Sequence[Item]) -> tuple[Places, int]:
     return places, total
 
 
-def _by_task(items: Sequence[Item], task: int = 0) -> Iterator[tuple[int, Stage]]:
+def _by_task(items: Sequence[Item], task: int = 0) -> Iterator[tuple[int, Buffer]]:
     for item in items:
         if isinstance(item, Stage):
-            yield task, item
+            yield from ((task, buffer) for buffer in buffers_of(item.views()))
         elif isinstance(item, Control):
-            yield from _by_task([inner for block in item.blocks for inner in block])
+            yield task, item.scalar.buffer
+            yield from _by_task([inner for block in item.blocks for inner in block], task)
         else:
             for number, stages in enumerate(item.tasks):
                 yield from _by_task(stages, number)
@@ -76,11 +76,7 @@ def _note_uses(
     used: list[Buffer] = []
     for item in items:
         now = next(clock)
-        own = buffers_of(
-            [item.scalar]
-            if isinstance(item, Control)
-            else [v for stage in stages_in([item]) for v in stage.views()]
-        )
+        own = [item.scalar.buffer] if isinstance(item, Control) else [b for _, b in _by_task([item])]
         for buffer in own:
             spans.setdefault(buffer, [now, now])[1] = now
         if isinstance(item, Control):

@@ -14,14 +14,15 @@ from delegant_jit.ir.views import BYTES, Buffer, border, dense
 from delegant_jit.layout import costs
 from delegant_jit.layout.bands import Group, Strip
 from delegant_jit.layout.loops import simplified
+from delegant_jit.targets import L2_BYTES
 
 _MOST_STAGES = 12  # In a group.
-_MOST_BANDS = 64  # Each is spelled out, and so costs time to compile.
+_MOST_BANDS = 256  # Those that differ are spelled out, which costs time to compile.
 _LEAST_TASK_CYCLES = 12_000
 
 Split = tuple[str, int]  # Whether threads divide the "rows" or the "columns", and how many they are.
 _ALONE: Split = ("rows", 1)
-Tasks = list[list[Stage]]
+Tasks = list[list[Item]]
 
 
 class _Step(NamedTuple):
@@ -69,6 +70,7 @@ class _Scheduler:
         self._filled: set[Buffer] = set()
         self._users = Counter(_scalars(program.items))
         self._written: Counter[Buffer] = Counter()
+        self._streams = sum(b.nbytes for b in program.buffers if b.kind == "constant") > L2_BYTES
         for stage in stages_in(program.items):
             self._users.update(_buffers(stage))
             self._written[stage.stores[0].view.buffer] += math.prod(stage.shape) * len(stage.stores)
@@ -82,9 +84,11 @@ class _Scheduler:
                     blocks = tuple(tuple(self.block(block)) for block in item.blocks)
                     scheduled.append(item._replace(blocks=blocks))
                 elif isinstance(item, Stage):
+                    streams = self._streams and item.dot and item.operands[1].detail.buffer.kind == "constant"
+                    item = item._replace(streams=bool(streams))
                     steps.append(_Step(Strip(item), self._fills(item), costs.stage_cycles(item, self.target)))
             for way in self._cheapest(steps):
-                scheduled.append(Phase(tuple(tuple(map(simplified, task)) for task in way.tasks() if task)))
+                scheduled.append(Phase(tuple(tuple(task) for task in way.tasks() if task)))
         return scheduled
 
     def _fills(self, stage: Stage) -> list[Strip]:
@@ -149,7 +153,7 @@ class _Scheduler:
     def _single_ways(self, step: _Step) -> Iterator[_Way]:
         traffic = _outer_bytes([step.strip], ())
         whole = step.cycles + _traffic_cycles(traffic, 1)
-        yield _Way(whole, _ALONE, lambda: [[strip.stage for strip in (*step.fills, step.strip)]])
+        yield _Way(whole, _ALONE, lambda: [[simplified(strip.stage) for strip in (*step.fills, step.strip)]])
         for count in self._task_counts(whole)[1:]:
             stage = simplified(step.strip.stage)
             last, narrowest = len(stage.shape) - 1, BYTES[stage.stores[0].view.buffer.dtype]
@@ -181,10 +185,7 @@ class _Scheduler:
             yield _Way(total, ("rows", count), partial(self._banded, group, count, height))
 
     def _banded(self, group: Group, count: int, height: int) -> Tasks:
-        def window(dtype: str) -> Buffer:
-            return self.program.buffer("scratch", dtype, (0,)).buffer
-
-        return [group.stages(group.share(task, count), height, window) for task in range(count)]
+        return [group.items(group.share(task, count), height, self.program) for task in range(count)]
 
 
 def _cut(stage: Stage, fills: Sequence[Strip], axis: int, cuts: Sequence[int]) -> Tasks:
@@ -196,7 +197,9 @@ def _cut(stage: Stage, fills: Sequence[Strip], axis: int, cuts: Sequence[int]) -
             elif (first := fill.row_at(start, size)) < (end := fill.row_at(stop, size)):
                 yield fill.part((first, end))
 
-    return [[*own_fills(a, b), stage.part(axis, a, b)] for a, b in itertools.pairwise(cuts)]
+    return [
+        [*map(simplified, (*own_fills(a, b), stage.part(axis, a, b)))] for a, b in itertools.pairwise(cuts)
+    ]
 
 
 def _input_bytes(strips: Sequence[Strip], inner: Sequence[Buffer]) -> float:

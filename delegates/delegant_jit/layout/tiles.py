@@ -45,6 +45,13 @@ def panel_width(rows: int, columns: int, dot: Dot, target: Target) -> int:
     return min(range(min(total, widest), 0, -1), key=cycles) * target.lanes
 
 
+def fold_count(columns: int, depth: int, dot: Dot, target: Target) -> int:
+    """The lanes for each of few columns. Floats must fill them, since a zero weight does not cancel a NaN."""
+    fold = target.lanes >> (columns - 1).bit_length()
+    fits = depth % fold == 0 if fold and dot.total == "f32" else depth >= fold * dot.group
+    return fold if fold and fits else 1
+
+
 def packed_shape(shape: tuple[int, ...], depth_axes: int, panel: int, group: int) -> tuple[int, ...]:
     """[*batch, *depth, columns] becomes [*batch, panels, *depth in groups, panel, group]."""
     *batch, columns = shape[: -depth_axes - 1] + shape[-1:]

@@ -7,6 +7,7 @@ from delegant.conventions.weights import operands, weight_zero
 from delegant_jit.fuse.program import Program, Storage, broadcast_order
 from delegant_jit.fuse.values import Value
 from delegant_jit.ir.expressions import Expr
+from delegant_jit.ir.stages import Stage
 from delegant_jit.ir.views import DTYPES, View
 from delegant_jit.layout.tiles import panel_width
 from delegant_jit.lower.context import Context, rule
@@ -72,7 +73,9 @@ def _of_two_inputs(op: Weighted, left: Value, right: Value, shape: Shape) -> Val
     )
     panel = panel_width(math.prod(shape[:-1]) // math.prod(right.shape[:-2]), shape[-1], dot, program.target)
     start = None if op.start is None else program.constant(op.start.astype(DTYPES[dot.total]))
-    return contraction(program, shape, right.shape[-2:-1], views, dot, panel, start, op.input.dtype == "i16")
+    combine = "ordered" if op.input.dtype == "i16" else "+"
+    stage = Stage("contract", shape, (), right.shape[-2:-1], (), combine, None, dot, panel)
+    return contraction(program, stage, *views, start)
 
 
 def _paired(program: Program, words: Value) -> Value:

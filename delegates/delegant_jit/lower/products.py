@@ -12,7 +12,7 @@ from delegant_jit.fuse.values import Sink, Value
 from delegant_jit.ir.expressions import Expr, constant, load, maximum, minimum
 from delegant_jit.ir.stages import Stage, Store
 from delegant_jit.ir.views import DTYPES, Pads, View
-from delegant_jit.layout.tiles import pack, packed_shape, panel_width
+from delegant_jit.layout.tiles import fold_count, pack, packed_shape, panel_width
 from delegant_jit.targets import FLOAT_DOT, Dot
 
 _FEW_ROWS = 12  # With no more than these, reading the weights takes longer than widening them.
@@ -45,23 +45,18 @@ class Activations(NamedTuple):
     ordered: bool = False
 
 
-def contraction(
-    program: Program,
-    shape: Shape,
-    extent: Shape,
-    operands: tuple[View, View],
-    dot: Dot,
-    panel: int,
-    start: Value | None = None,
-    ordered: bool = False,
-) -> Value:
-    first, combine = start and program.spread(start, shape), "ordered" if ordered else "+"
+def contraction(program: Program, stage: Stage, left: View, right: View, start: Value | None) -> Value:
+    """`stage` lacks its operands, its start and its stores."""
+    assert stage.dot
+    dtype = stage.dot.total
+    stage = stage._replace(
+        operands=(load(left), load(right)), start=start and program.spread(start, stage.shape)
+    )
 
     def produce(sink: Sink) -> None:
-        stores, loads = (Store(sink.view, sink.expr),), tuple(map(load, operands))
-        program.items.append(Stage("contract", shape, stores, extent, loads, combine, first, dot, panel))
+        program.items.append(stage._replace(stores=(Store(sink.view, sink.expr),)))
 
-    return Value.produced(shape, dot.total, produce)
+    return Value.produced(stage.shape, dtype, produce)
 
 
 def float_activations(program: Program, value: Value, pads: Pads = ()) -> Activations:
@@ -140,8 +135,11 @@ def product(
     batch, shape = array.shape[: -depth_axes - 1], (*rows, array.shape[-1])
     extent, steps = _merged(array.shape[-depth_axes - 1 : -1], left.strides[len(rows) :], dot.group)
     logical, matrix_rows = (*batch, *extent, shape[-1]), math.prod(rows) // math.prod(batch)
-    panel = panel_width(matrix_rows, shape[-1], dot, program.target)
-    layout = packed_shape(logical, len(extent), panel, dot.group)
+    fold = (
+        1 if activations.ordered or steps[-1] != 1 else fold_count(shape[-1], extent[-1], dot, program.target)
+    )
+    panel = panel_width(matrix_rows, shape[-1], dot, program.target) // fold
+    layout = packed_shape(logical, len(extent), panel, dot.group * fold)
     stored = _narrowest(weights, program) if matrix_rows <= _FEW_ROWS else dot.right
     packed = program.packed(
         stored, layout, lambda memory: pack(weights.centered().reshape(logical), len(extent), memory)
@@ -149,11 +147,10 @@ def product(
     by_row = (*[0] * (len(rows) - len(batch)), *packed.strides[: len(batch)])
     by_column = math.prod(layout[len(batch) + 1 :]) // panel
     right = packed.with_strides((*by_row, by_column, *packed.strides[len(batch) + 1 : -2]))
-    left = left.with_strides((*left.strides[: len(rows)], 0, *steps[:-1], steps[-1] * dot.group))
-    start = _start(program, activations, weights, batch, bias)
-    return contraction(
-        program, shape, layout[len(batch) + 1 : -2], (left, right), dot, panel, start, activations.ordered
-    )
+    left = left.with_strides((*left.strides[: len(rows)], 0, *steps[:-1], steps[-1] * dot.group * fold))
+    combine, extent = "ordered" if activations.ordered else "+", layout[len(batch) + 1 : -2]
+    stage = Stage("contract", shape, (), extent, (), combine, None, dot, panel, fold)
+    return contraction(program, stage, left, right, _start(program, activations, weights, batch, bias))
 
 
 def _start(
