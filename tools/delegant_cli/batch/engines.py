@@ -114,9 +114,7 @@ def _start_private(home: Path, cpus: int | None, stack: ExitStack) -> Any:
     # The second is how Ray is told to stay on loopback, on any system. It is read on import.
     stack.enter_context(_environment(RAY_USAGE_STATS_ENABLED="0", RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0"))
     stack.enter_context(_environment(RAY_AUTH_TOKEN=secrets.token_hex(32)))
-    # Ray would run workers at a low priority, and log a false alarm about restarting Ray Data's own actors.
-    defaults = {"RAY_worker_niceness": "0", "RAY_BACKEND_LOG_LEVEL": "fatal"}
-    stack.enter_context(_environment(**{name: os.environ.get(name, v) for name, v in defaults.items()}))
+    stack.enter_context(_environment(RAY_worker_niceness="0"))  # Or any other program would starve them.
     ray = _import_ray()
     if ray._private.ray_constants.ENABLE_RAY_CLUSTER:
         raise RuntimeError("Ray was imported before it could be kept to loopback. Call ray.init() yourself.")
