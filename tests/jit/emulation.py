@@ -19,6 +19,7 @@ from delegant_jit.emit.llvm import object_code
 from delegant_jit.execute import elf, frame
 from delegant_jit.execute.kernel import CompiledKernel
 from delegant_jit.targets import TARGETS, host_targets
+from jit.harness import compiled
 
 _PAGE, _BASE, _STACK = 4096, 0x400000, 1 << 18
 _FIXTURES = Path(__file__).with_name("fixtures")
@@ -162,10 +163,18 @@ class _EmulatedKernel(CompiledKernel):
 class _EmulatedJit(Jit):
     def __init__(self, target):
         super().__init__()
-        self.target = target
+        self.target, self.code = target, b""
 
     def compile(self, partition):
-        return _EmulatedKernel(partition, self.target)
+        kernel = _EmulatedKernel(partition, self.target)
+        self.code = kernel.executable.code
+        return kernel
+
+
+def machine_code(content, target):
+    """The object file of a model that is one partition."""
+    compiled(content, delegate := _EmulatedJit(target)).allocate_tensors()
+    return delegate.code
 
 
 def delegate_for(name):
