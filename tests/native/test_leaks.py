@@ -1,6 +1,8 @@
 import ctypes
 import gc
+import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -24,13 +26,11 @@ def heap_bytes():
     return words[4] + words[7]
 
 
-@pytest.mark.skipif(not hasattr(libc, "mallinfo2"), reason="needs glibc 2.33")
-def test_a_thousand_cycles_leave_counters_balanced_and_memory_level(examples, build):
+def run_cycles(examples, registerer):
     builder = GraphBuilder()
     x = builder.input((-1, 4))
     builder.input((1,), np.int8, (0.5, 1))
     content = builder.to_bytes(builder.op("KeepAbove", builder.op("Atan", builder.op("ADD", x, x))))
-    registerer = build("registerer.cc", build(EXAMPLES / "c_ops/c_ops.c"), "-std=c++17") + ".AddOps"
 
     def cycle():
         with InterpreterWithCustomOps(
@@ -47,13 +47,25 @@ def test_a_thousand_cycles_leave_counters_balanced_and_memory_level(examples, bu
         gc.collect()
         return np.array([heap_bytes(), sys.getallocatedblocks()])
 
-    before, before_counts = use(200), counters()
+    before = use(200)
     grown_bytes, grown_blocks = use(1000) - before
-    # Caches still settle a little. One block leaked in each cycle would take at least 32 bytes of it.
-    assert grown_bytes < 1000 * 24 and grown_blocks < 500
-    assert np.subtract(counters()["c_delegate"], before_counts["c_delegate"]).tolist() == [1000] * 4
-    assert np.subtract(counters()["c_ops"], before_counts["c_ops"]).tolist() == [0, 0, 1000, 1000]
+    # One block leaked in each cycle would take at least 32 bytes of it.
+    assert grown_bytes < 1000 * 16 and grown_blocks < 500, (grown_bytes, grown_blocks)
+    assert tuple(counters()["c_delegate"]) == (1200,) * 4
+    assert tuple(counters()["c_ops"]) == (0, 0, 1200, 1200)
     count = ctypes.CDLL(examples / "c_delegate.so").c_delegate_count
-    assert count(b"created") == count(b"destroyed") and count(b"kernels_created") == count(
-        b"kernels_destroyed"
-    )
+    names = (b"created", b"destroyed", b"kernels_created", b"kernels_destroyed")
+    assert [count(name) for name in names] == [1200] * 4
+
+
+@pytest.mark.skipif(not hasattr(libc, "mallinfo2"), reason="needs glibc 2.33")
+def test_a_thousand_cycles_leave_counters_balanced_and_memory_level(examples, build, monkeypatch):
+    registerer = build("registerer.cc", build(EXAMPLES / "c_ops/c_ops.c"), "-std=c++17") + ".AddOps"
+    # glibc counts the freed blocks in its thread caches as used, and only a new process can do without them.
+    monkeypatch.setenv("GLIBC_TUNABLES", "glibc.malloc.tcache_count=0")
+    command = [sys.executable, "-m", "native.test_leaks", examples, registerer]
+    subprocess.run(command, cwd=Path(__file__).parents[1], check=True)
+
+
+if __name__ == "__main__":
+    run_cycles(Path(sys.argv[1]), sys.argv[2])
