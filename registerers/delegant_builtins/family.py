@@ -27,6 +27,7 @@ class Family:
         types: str = "",
         typed_input: int = 0,
         pure: bool = True,
+        has_outputs: bool = True,
         **flags: Any,
     ) -> Callable[[Implementation], Implementation]:
         """As `Registry.op`, with these differences.
@@ -41,6 +42,8 @@ class Family:
         def checked(node: Node) -> Sequence[Shape | None] | None:
             if len(node.inputs) not in counts or None in node.inputs[: counts.start]:
                 raise ValueError(f"it cannot work with {len(node.present_inputs)} inputs")
+            if has_outputs and not node.outputs:
+                raise ValueError("it has no output")
             if allowed and (type := node.inputs[typed_input].type) not in allowed:
                 raise ValueError(f"type {type} is not supported, only {', '.join(allowed)}")
             return shapes(node)

@@ -43,6 +43,7 @@ def assign_shapes(node: Node) -> list[Shape]:
 
 @family.op(
     "ASSIGN_VARIABLE",
+    has_outputs=False,
     shapes=assign_shapes,
     inputs=2,
     types=ANY_VALUE,
@@ -115,7 +116,14 @@ def import_shapes(node: Node) -> list[Shape]:
 
 
 @family.op(
-    "HASHTABLE_IMPORT", shapes=import_shapes, inputs=3, types=KEYED, typed_input=1, pure=False, uses_host=True
+    "HASHTABLE_IMPORT",
+    shapes=import_shapes,
+    has_outputs=False,
+    inputs=3,
+    types=KEYED,
+    typed_input=1,
+    pure=False,
+    uses_host=True,
 )
 class HashtableImport(Stateful):
     def __call__(self, node: Node, handle: np.ndarray, keys: np.ndarray, values: np.ndarray) -> None:
