@@ -117,7 +117,10 @@ def test_a_cache_that_cannot_be_made(folder):
 
 @pytest.mark.parametrize(("call", "code"), [("open", errno.EROFS), ("replace", errno.ENOSPC)])
 def test_a_failed_write_leaves_nothing(folder, call, code):
-    with mock.patch(f"os.{call}", side_effect=OSError(code, os.strerror(code))):
+    def fail(*arguments):
+        raise OSError(code, os.strerror(code))
+
+    with mock.patch(f"os.{call}", fail):
         assert compiles()
     assert not os.listdir(folder)
 
