@@ -4,6 +4,7 @@ Each invoke starts an emulator on a bare image of the code and its arrays, with 
 """
 
 import os
+import re
 import shutil
 import struct
 import subprocess
@@ -22,6 +23,7 @@ from delegant_jit.targets import TARGETS, host_targets
 from jit.harness import compiled
 
 _PAGE, _BASE, _STACK = 4096, 0x400000, 1 << 18
+_MISREAD_BY_BOCHS = re.compile(rb"\x62.\x7d\x08\x15[\x40-\x7f]", re.DOTALL)
 _FIXTURES = Path(__file__).with_name("fixtures")
 
 
@@ -127,6 +129,8 @@ class _EmulatedKernel(CompiledKernel):
     def __init__(self, partition, target):
         super().__init__(partition, target, partition.host.num_threads)
         self._target = target
+        if target.machine == "x86_64" and _MISREAD_BY_BOCHS.search(self.executable.code):
+            pytest.skip("Bochs 2.7 does not scale the short displacement of an EVEX vpextrw")
 
     def bind(self, inputs, outputs):
         return partial(self._run, self.memory(inputs, outputs))
