@@ -35,6 +35,12 @@ class Target(NamedTuple):
     def quantized_dot(self) -> Dot:
         return self.byte_dot or self.word_dot
 
+    @property
+    def byte_shuffle(self) -> str:
+        """The intrinsic that picks bytes from registers by index, if there is one."""
+        x86 = "llvm.x86.avx512.pshuf.b.512" if self.lanes == 16 else "llvm.x86.avx2.pshuf.b"
+        return {"x86_64": x86, "aarch64": "llvm.aarch64.neon.tbl4.v16i8"}.get(self.machine, "")
+
 
 def _pairs(intrinsic: str, accumulates: bool) -> Dot:
     return Dot("i16", "i16", "i32", 2, f"llvm.x86.{intrinsic}", accumulates)

@@ -6,6 +6,7 @@ import numpy as np
 
 from delegant_jit.emit.function import TYPES, Function, Index, Vector, literal
 from delegant_jit.emit.functions import EXPANSIONS
+from delegant_jit.emit.lookups import look_up
 from delegant_jit.ir.expressions import COMPARISONS, Expr
 from delegant_jit.ir.stages import Store
 from delegant_jit.ir.views import BYTES, DTYPES, View
@@ -132,15 +133,15 @@ class Point:
     ) -> None:
         self.f, self.index, self.axis, self.count, self.result = f, index, axis, count, result
         self.lanes = result.lanes if result else vector_lanes(count)
-        self._done: dict[Expr, Vector] = {}
+        self.done: dict[Expr, Vector] = {}
 
     def full(self, expr: Expr) -> Vector:
         return self.f.splat(self.evaluate(expr), self.lanes)
 
     def evaluate(self, expr: Expr) -> Vector:
-        if expr not in self._done:
-            self._done[expr] = self._evaluate(expr)
-        return self._done[expr]
+        if expr not in self.done:
+            self.done[expr] = self._evaluate(expr)
+        return self.done[expr]
 
     def _evaluate(self, expr: Expr) -> Vector:
         f, op = self.f, expr.op
@@ -215,6 +216,8 @@ class Point:
         def moved(lane: int) -> Index:
             return at + Index.of(f.pure(f"sext i32 {f.lane(further, lane)} to i64")) if further else at
 
+        if further and further.dtype != "i32":
+            return look_up(f, f.address(pointer(view), at, dtype), further, dtype)
         scattered = further is not None and further.lanes > 1
         if not scattered and stride == 0:
             return f.load(f.address(pointer(view), moved(0), dtype), dtype, 1)

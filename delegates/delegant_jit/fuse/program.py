@@ -9,13 +9,14 @@ import numpy as np
 
 from delegant import Shape
 from delegant_jit.fuse.values import Padded, Patched, Sink, Value
-from delegant_jit.ir.expressions import Expr, load, result
+from delegant_jit.ir.expressions import CURVES, Expr, load, result
 from delegant_jit.ir.stages import Control, Item, Stage, Store, buffers_of
 from delegant_jit.ir.views import NAMES, Buffer, Halo, NotAView, Pads, View, border, dense, padded_shape
 from delegant_jit.targets import Target
 
 # Past this many operations an expression spills registers, and gains nothing from growing.
 _LARGEST_EXPRESSION = 64
+_LEAST_OWN_PASS = 4096
 
 Storage = tuple[str, int]  # A type, and what is added to a value to store it as that type.
 
@@ -80,10 +81,22 @@ class Program:
         except NotAView:
             self.conform(value)
         sink = sink._replace(expr=sink.expr.of_result(value.expr))
-        if value.producer:
+        if value.producer and self._suits_epilogue(sink):
             value.producer(sink)
-        else:
-            self.items.append(Stage("map", sink.shape, (Store(sink.view, sink.expr),)))
+            return
+        if value.producer:
+            plain = next(node for node in sink.expr.nodes() if node.op == "result")
+            value.producer(Sink(sink.shape, view := self.buffer("scratch", plain.dtype, sink.shape), plain))
+            sink = sink._replace(expr=sink.expr.of_result(load(view)))
+        self.items.append(Stage("map", sink.shape, (Store(sink.view, sink.expr),)))
+
+    def _suits_epilogue(self, sink: Sink) -> bool:
+        """A long chain of arithmetic waits on itself there. In a pass of its own, many full vectors overlap."""
+        size, lanes = math.prod(sink.shape), self.target.lanes
+        if size < _LEAST_OWN_PASS and not (size > lanes and 2 * sink.shape[-1] <= lanes):
+            return True
+        ops = {node.op for node in sink.expr.nodes()}
+        return "result" not in ops or ops.isdisjoint(CURVES)
 
     def _rebind(self, value: Value, view: View, by: int) -> None:
         value.expr, value.space, value.producer = load(view).shift(value.dtype, -by), value.shape, None

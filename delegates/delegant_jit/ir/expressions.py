@@ -8,6 +8,7 @@ from typing import Any
 from delegant_jit.ir.views import Buffer, View
 
 COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
+CURVES = ("exp", "log", "tanh", "logistic", "gelu", "tanh_gelu")  # Some fifteen operations each.
 
 
 @dataclass(slots=True, eq=False, repr=False)
@@ -131,7 +132,10 @@ def constant(number: float, dtype: str) -> Expr:
 
 
 def load(view: View, further: Expr | None = None) -> Expr:
-    """`further` is an i32 number of elements to move on by, which the caller keeps inside the buffer."""
+    """`further` is an i32 number of elements to move on by, which the caller keeps inside the buffer.
+
+    Or it is a byte, and the view is a table as `lower.tables.looked_up` lays it out.
+    """
     return Expr("load", view.buffer.dtype, () if further is None else (further,), view)
 
 

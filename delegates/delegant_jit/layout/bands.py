@@ -33,17 +33,18 @@ class Reach(NamedTuple):
 
     def rows_touching(self, start: int, stop: int, count: int) -> Rows:
         if not self.step:
-            return 0, count
+            return 0, count * (self.start < stop and start < self.stop)
         return max((start - self.stop) // self.step + 1, 0), min(-((self.start - stop) // self.step), count)
 
 
 class Strip:
     """A stage as rows along one axis: by default, the outermost of what it writes."""
 
-    def __init__(self, stage: Stage, fill_axis: int | None = None) -> None:
-        self.stage, self.is_fill, written = stage, fill_axis is not None, stage.stores[0].view.strides
+    def __init__(self, stage: Stage, axis: int | None = None) -> None:
+        self.stage, written = stage, stage.stores[0].view.strides
         outer = [axis for axis, size in enumerate(stage.shape[:-1]) if size > 1]
-        self.axis = fill_axis if self.is_fill else max(outer, key=lambda a: abs(written[a]), default=None)
+        self.axis = max(outer, key=lambda a: abs(written[a]), default=None) if axis is None else axis
+        self.volume = math.prod(stage.shape) * len(stage.stores)
         self.rows = 1 if self.axis is None else stage.shape[self.axis]
         self.write = _united([self._reach(view) for view, _ in stage.stores])[0]
         nodes = [node for expr in stage.expressions() for node in expr.nodes()]
@@ -71,12 +72,16 @@ class Strip:
     def part(self, rows: Rows) -> Stage:
         return self.stage if self.axis is None else self.stage.part(self.axis, *rows)
 
-    def row_at(self, done: int, total: int) -> int:
-        """Where that fraction of the work ends. A border goes with the part of the buffer that it is in."""
-        if not self.is_fill or done in (0, total):
-            return -(-self.rows * done // total)
-        place = self.write.buffer.size * done // total - self.write.start
-        return min(max(-(-place // max(self.write.step, 1)), 0), self.rows)
+    def beside(self, lead: "Strip", rows: Rows) -> Rows:
+        """The rows that lie in the same part of the buffer as those rows of another that writes it."""
+
+        def row_at(row: int) -> int:
+            if row in (0, lead.rows):
+                return self.rows * bool(row)
+            ahead = lead.write.start + row * lead.write.step - self.write.start
+            return min(max(-(-ahead // max(self.write.step, 1)), 0), self.rows)
+
+        return rows if lead is self else (row_at(rows[0]), row_at(rows[1]))
 
 
 def _united(reaches: Sequence[Reach]) -> list[Reach]:
@@ -109,18 +114,22 @@ class Group:
     """
 
     def __init__(self, strips: Sequence[Strip], inner: Sequence[Buffer]) -> None:
-        self.strips, self.inner, self.rows = strips, inner, strips[-1].rows
+        self.strips, self.inner = strips, inner
+        self._leads = {strip.write.buffer: strip for strip in sorted(strips, key=lambda strip: strip.volume)}
+        self.rows = self._leads[strips[-1].write.buffer].rows
 
     def share(self, task: int, tasks: int) -> Rows:
         return -(-self.rows * task // tasks), -(-self.rows * (task + 1) // tasks)
 
     def needed(self, rows: Rows) -> list[Rows]:
-        """For each strip, the rows that it must compute for these rows of the last."""
+        """For each strip, the rows that it must compute for these rows of the group's last output."""
         wanted: dict[Buffer, Rows] = {}
         found = []
         for strip in reversed(self.strips):
             if strip.write.buffer not in self.inner:
-                own = strip.row_at(rows[0], self.rows), strip.row_at(rows[1], self.rows)
+                lead = self._leads[strip.write.buffer]
+                first, stop = (-(-lead.rows * row // self.rows) for row in rows)
+                own = strip.beside(lead, (first, stop))
             elif span := wanted.get(strip.write.buffer):
                 own = strip.write.rows_touching(*span, strip.rows)
             else:
@@ -131,7 +140,7 @@ class Group:
         return found[::-1]
 
     def items(self, share: Rows, height: int, program: Program) -> list[Item]:
-        """One thread's work, in bands of `height` rows of the last strip. Like bands make one loop."""
+        """One thread's work, in bands of `height` rows. Like bands make one loop."""
         windows = {buffer: program.buffer("scratch", buffer.dtype, (0,)).buffer for buffer in self.inner}
         found: list[Item] = []
         for _, run in itertools.groupby(self._bands(share, height), self._pattern):
@@ -188,7 +197,7 @@ class Group:
 
         for strip, (start, stop) in zip(self.strips, band.rows, strict=True):
             if start < stop:
-                stage = strip.part((start, stop))._replace(streams=strip.stage.streams and not turn)
+                stage = strip.part((start, stop))
                 yield stage.remapped(partial(placed, axis=strip.axis, count=stop - start), stage.shape)
 
     def _touched(self, rows: Sequence[Rows]) -> dict[Buffer, Rows]:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from delegant_jit.ir.expressions import Expr
+from delegant_jit.ir.expressions import CURVES, Expr
 from delegant_jit.ir.stages import Control, Item, Phase, Stage
 from delegant_jit.ir.views import BYTES
 from delegant_jit.targets import L2_BYTES, Target
@@ -13,12 +13,13 @@ CALL = 30
 BARRIER = 4000
 CROSSING_PER_BYTE = 0.7  # To read what another core wrote, and for that core to get the memory back.
 L2_PER_BYTE, L3_PER_BYTE = 1 / 32, 1 / 14
-_CURVES = ("exp", "log", "tanh", "logistic", "gelu", "tanh_gelu")
 
 
 def _operation_cycles(exprs: Sequence[Expr]) -> float:
     nodes = {node for expr in exprs for node in expr.nodes() if node.op != "constant"}
-    return sum(8 if node.op in _CURVES or (node.op == "load" and node.args) else 0.5 for node in nodes)
+    lookups = [node.args[0].dtype for node in nodes if node.op == "load" and node.args]
+    costly = sum(node.op in CURVES for node in nodes) + lookups.count("i32")
+    return len(nodes) / 2 + 6 * costly + 2 * len(lookups)
 
 
 def stage_cycles(stage: Stage, target: Target) -> float:

@@ -180,7 +180,7 @@ class _Scheduler:
                 sum(cycles.get(s, 0) * (b - a) / s.rows for s, (a, b) in zip(group.strips, rows, strict=True))
                 for rows in (group.needed(group.share(task, count)) for task in {0, count // 2})
             )
-            memory, height = _best_band(group, group.share(0, count)[1])
+            memory, height = _best_band(group, group.share(0, count)[1], work)
             total = work + memory + costs.BARRIER * (count > 1)
             yield _Way(total, ("rows", count), partial(self._banded, group, count, height))
 
@@ -189,13 +189,14 @@ class _Scheduler:
 
 
 def _cut(stage: Stage, fills: Sequence[Strip], axis: int, cuts: Sequence[int]) -> Tasks:
+    lead = Strip(stage, axis)
+
     def own_fills(start: int, stop: int) -> Iterator[Stage]:
         for fill in fills:
-            last, size = len(fill.stage.shape) - 1, stage.shape[axis]
-            if axis == len(stage.shape) - 1 and fill.stage.shape[last] == size:
-                yield fill.stage.part(last, start, stop)
-            elif (first := fill.row_at(start, size)) < (end := fill.row_at(stop, size)):
-                yield fill.part((first, end))
+            if axis == len(stage.shape) - 1 and fill.stage.shape[-1] == stage.shape[-1]:
+                yield fill.stage.part(len(fill.stage.shape) - 1, start, stop)
+            elif (rows := fill.beside(lead, (start, stop)))[0] < rows[1]:
+                yield fill.part(rows)
 
     return [
         [*map(simplified, (*own_fills(a, b), stage.part(axis, a, b)))] for a, b in itertools.pairwise(cuts)
@@ -214,10 +215,9 @@ def _input_bytes(strips: Sequence[Strip], inner: Sequence[Buffer]) -> float:
 
 
 def _outer_bytes(strips: Sequence[Strip], inner: Sequence[Buffer]) -> float:
-    outputs = (strip.stage for strip in strips if strip.write.buffer not in inner)
+    outputs = (strip for strip in strips if strip.write.buffer not in inner)
     return _input_bytes(strips, inner) + sum(
-        math.prod(stage.shape) * len(stage.stores) * BYTES[stage.stores[0].view.buffer.dtype]
-        for stage in outputs
+        strip.volume * BYTES[strip.write.buffer.dtype] for strip in outputs
     )
 
 
@@ -232,7 +232,7 @@ def _crossing_cycles(before: Split, after: Split, step: _Step | None, input_byte
     return input_bytes / 2 * costs.CROSSING_PER_BYTE
 
 
-def _best_band(group: Group, rows: int) -> tuple[float, int]:
+def _best_band(group: Group, rows: int, work: float) -> tuple[float, int]:
     """What memory costs a thread with that many rows, and the height of band that makes it least."""
     reads = [reach for strip in group.strips for reach in strip.reads]
     kept = {
@@ -246,10 +246,15 @@ def _best_band(group: Group, rows: int) -> tuple[float, int]:
 
     def cycles(height: int) -> float:
         bands = -(-rows // height)
-        missed = costs.missed_share(overlap + weights * (bands > 1) + (inner + outer) * height / group.rows)
-        again = (overlap + weights) * (costs.L2_PER_BYTE + missed * costs.L3_PER_BYTE)
+        missed = costs.missed_share(
+            overlap + min(weights, L2_BYTES / 4) + (inner + outer) * height / group.rows
+        )
+        moving = overlap * (2 * costs.L2_PER_BYTE + missed * costs.L3_PER_BYTE)
+        # Weights are prefetched, and so cost little while there is arithmetic to hide behind.
+        reading = weights * (costs.L2_PER_BYTE + missed * costs.L3_PER_BYTE)
+        reading *= min(reading * bands / work, 1) ** 0.5
         spilled = 2 * inner * share * missed * costs.L3_PER_BYTE
-        return (bands - 1) * (again + 2 * costs.CALL * len(group.strips)) + spilled
+        return (bands - 1) * (moving + reading + 2 * costs.CALL * len(group.strips)) + spilled
 
     heights = [rows, *(h for h in (32, 16, 12, 8, 6, 4, 3, 2, 1) if rows / _MOST_BANDS <= h < rows)]
     height = min([*heights, -(-rows // _MOST_BANDS)], key=cycles)

@@ -10,6 +10,7 @@ from delegant_jit.fuse.program import Program
 from delegant_jit.fuse.values import Value
 from delegant_jit.ir.expressions import Expr, constant, load, select
 from delegant_jit.ir.views import NAMES, View
+from delegant_jit.lower.tables import Chain, looked_up, with_chains
 from delegant_jit.targets import Target
 
 _TYPES = {"FLOAT32", "INT8", "UINT8", "INT16", "INT32", "INT64", "BOOL"}
@@ -122,30 +123,42 @@ class Context:
 
     def run(self, nodes: Sequence[Node], results: Iterable[Tensor], destinations: dict[int, View]) -> None:
         """Lowers `nodes`. `results` are needed afterwards, and those with a destination are stored there."""
-        uses = _uses(nodes, [*destinations, *(tensor.index for tensor in results)])
-        for node in nodes:
-            self.lowered.sources += [t.data for t in node.present_inputs if t.data is not None]
-            made = RULES[node.op].lower(self, node)
-            for tensor, value in zip(node.outputs, [made] if isinstance(made, Value) else made, strict=True):
-                assert value.dtype == NAMES[tensor.dtype] and value.size == tensor.size, node
+        needed = [*destinations, *(tensor.index for tensor in results)]
+        steps = with_chains(nodes, needed)
+        uses = _uses(steps, needed)
+        self.lowered.sources += [t.data for node in nodes for t in node.present_inputs if t.data is not None]
+        for step in steps:
+            made = self._looked_up(step) if isinstance(step, Chain) else RULES[step.op].lower(self, step)
+            for tensor, value in zip(step.outputs, [made] if isinstance(made, Value) else made, strict=True):
+                assert value.dtype == NAMES[tensor.dtype] and value.size == tensor.size, step
                 value = self.define(tensor, self.program.reshape(value, tensor.shape))
                 value.uses = uses.get(tensor.index, "once")
                 if tensor.index in destinations:
                     self.program.keep(value, destinations[tensor.index])
 
+    def _looked_up(self, chain: Chain) -> Value:
+        source, inner = self[chain.source], Context(self.lowered)
+        table = self.program.map(lambda i: i.cast(source.dtype), Value.positions((256,), 0))
+        inner.define(chain.source, table)
+        for node in chain.nodes:
+            made = RULES[node.op].lower(inner, node)
+            assert isinstance(made, Value)
+            table = inner.define(node.outputs[0], self.program.reshape(made, (256,)))
+        return looked_up(self.program, table, source)
 
-def _uses(nodes: Sequence[Node], results: Iterable[int]) -> dict[int, str]:
+
+def _uses(steps: Sequence[Node | Chain], results: Iterable[int]) -> dict[int, str]:
     """How each tensor with several readers is used: by nodes that fuse into one expression, or apart."""
     readers: dict[int, list[int | None]] = {}
     for index in results:
         readers.setdefault(index, []).append(None)
-    for node in reversed(nodes):
+    for step in reversed(steps):
         group = None
-        if RULES[node.op].elementwise:
-            groups = set(readers.get(node.outputs[0].index, ()))
-            group = groups.pop() if len(groups) == 1 and None not in groups else node.index
-        for tensor in node.present_inputs:
-            is_inlined = group is not None and tensor.size == node.outputs[0].size
+        if isinstance(step, Node) and RULES[step.op].elementwise:
+            groups = set(readers.get(step.outputs[0].index, ()))
+            group = groups.pop() if len(groups) == 1 and None not in groups else step.index
+        for tensor in step.present_inputs:
+            is_inlined = group is not None and tensor.size == step.outputs[0].size
             readers.setdefault(tensor.index, []).append(group if is_inlined else None)
     return {
         index: "together" if None not in groups and len(set(groups)) == 1 else "apart"

@@ -127,8 +127,10 @@ def convolve(
     corners = [(y, x) for y in range(span) for x in range(span)]
 
     def spectra(dtype: str, count: int) -> View:
-        # One cache line more keeps neighbouring tiles out of each other's cache sets.
-        tile = program.buffer("scratch", dtype, (*tiles, span * span * count + 64 // BYTES[dtype]))
+        # One cache line more keeps neighbouring points and tiles out of each other's cache sets.
+        line = 64 // BYTES[dtype]
+        count += line * (count % (4 * line) == 0)
+        tile = program.buffer("scratch", dtype, (*tiles, span * span * count + line))
         return tile.with_strides((*tile.strides[:3], count, 1))
 
     def at(view: View, y: int, x: int) -> View:
