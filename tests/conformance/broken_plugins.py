@@ -55,6 +55,11 @@ class Overclaims(Sound):
         raise NotImplementedError("later")
 
 
+class OverclaimsEveryType(Overclaims):
+    def claim(self, node):
+        return ACCEPT
+
+
 class Widens(Wrapping):
     def run(self, sound, *inputs):
         return [y.astype(np.float64) for y in sound(*inputs)]

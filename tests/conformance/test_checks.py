@@ -56,6 +56,12 @@ def test_a_broken_plugin_fails_its_check(plugin, check, words):
     assert words in report.failures[0].message
 
 
+def test_one_fault_in_many_types_does_not_hide_the_next_op():
+    failures = run("OverclaimsEveryType", only=["RESHAPE", "TILE"]).failures
+    assert [failure.case.partition("/")[0] for failure in failures] == ["RESHAPE"] * 3 + ["TILE"] * 3
+    assert failures[0].log.count("File ") == 1 and "broken_plugins.py" in failures[0].log
+
+
 def test_an_error_that_mentions_fork_is_a_pass():
     assert run("RefusesFork", checks=["fork"]).check("fork").status == "passed"
 

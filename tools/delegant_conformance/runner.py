@@ -21,6 +21,7 @@ Progress = Callable[[str, int, int], object]
 
 DEFAULT_MAX_FAILURES = 20
 _MAX_HANGS = 2  # Each costs a whole timeout.
+_MAX_FAILURES_OF_AN_OP = 3  # Or one fault, met in each of twenty types, would hide all the others.
 _RESULT_CHECKS = ("claims", "compiles", "shapes", "numbers", "inputs", "bounds", "fresh")
 _CHECK_OF_PHASE = {
     "load": "loads",
@@ -71,12 +72,8 @@ class _Run:
     def __init__(
         self, settings: Settings, save_to: FilePath | None, max_failures: int, progress: Progress
     ) -> None:
-        self.settings, self._save_to, self._max_failures, self._progress = (
-            settings,
-            save_to,
-            max_failures,
-            progress,
-        )
+        self.settings, self._save_to = settings, save_to
+        self._max_failures, self._progress = max_failures, progress
         self._failures: list[Failure] = []
         self._tried: list[str] = []  # A check's name, once for each case that it was tried on.
         self._taken: dict[str, list[str]] = {}  # The ops claimed in each case that passed.
@@ -88,6 +85,11 @@ class _Run:
     def _is_stopped(self) -> bool:
         hangs = list(self._fatal.values()).count("hang")
         return self._interrupted or len(self._failures) >= self._max_failures or hangs >= _MAX_HANGS
+
+    def _is_given_up(self, request: Request) -> bool:
+        family = _family(request.case)
+        failed = sum(_family(failure.case) == family for failure in self._failures)
+        return family in self._fatal or (request.action == "offer" and failed >= _MAX_FAILURES_OF_AN_OP)
 
     def carry_out(self, workers: list[Worker]) -> Report:
         started, inventory = time.monotonic(), Inventory(os.fspath(self.settings.plugin), "", [], [])
@@ -145,11 +147,7 @@ class _Run:
             worker = idle.get()
             try:
                 for request in group:
-                    if (
-                        self._is_stopped
-                        or _family(request.case) in self._fatal
-                        or not self._try(worker, request)
-                    ):
+                    if self._is_stopped or self._is_given_up(request) or not self._try(worker, request):
                         break
             finally:
                 idle.put(worker)

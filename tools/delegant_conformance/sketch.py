@@ -41,7 +41,9 @@ class Sketch:
         return int(self.rng.integers(low, high + 1))
 
     def channels(self) -> int:
-        """Below, at and past the usual vector widths."""
+        """Below, at and past the usual vector widths, and now and then past a whole tile of registers."""
+        if self.chance(0.06):
+            return self.pick(96, 130, 259)
         return self.pick(1, 2, 3, 4, 5, 8, 13, 16, 17, 24, 32, 35, 64, 67)
 
     def shape(self, low: int = 1, high: int = 4) -> Shape:

@@ -21,6 +21,8 @@ from delegant_conformance.settings import Settings
 from delegant_conformance.subject import Misuse, Subject
 from delegant_conformance.trial import Fault, NotApplicable, Trial
 
+_HOST_PACKAGES = ("delegant", "delegant_conformance", "__main__")
+
 
 class Server:
     def __init__(self, settings: Settings, answers: IO[bytes]) -> None:
@@ -86,10 +88,15 @@ class Server:
 
 
 def _traceback(error: BaseException | None) -> str:
-    """Where the first of a chain of errors arose, which is usually in the plugin."""
+    """The plugin's part of the first of a chain of errors. The host's own frames tell its author nothing."""
     while error and error.__cause__:
         error = error.__cause__
-    return "".join(traceback.format_exception(error, limit=-4)) if error else ""
+    frames = [
+        (frame, line)
+        for frame, line in traceback.walk_tb(error.__traceback__ if error else None)
+        if frame.f_globals.get("__name__", "").partition(".")[0] not in _HOST_PACKAGES
+    ]
+    return "".join(traceback.StackSummary.extract(frames[-4:]).format())
 
 
 def _save(content: bytes, rounds: Any, folder: Path) -> None:

@@ -37,7 +37,7 @@ def _pool(s: Sketch, x: Tensor) -> Tensor:
 
 
 def _combined(s: Sketch, op: str, a: Tensor, b: Tensor) -> Tensor:
-    options = {"pot_scale_int16": False} if op != "MUL" else {}
+    options: dict[str, Any] = {"pot_scale_int16": False} if op != "MUL" else {}
     return s.apply(a, b, op=op, span=(-8, 8), **(s.activation() | options))
 
 
@@ -93,10 +93,12 @@ _LAYERS: tuple[Callable[[Sketch, Tensor], Tensor], ...] = (
 
 @recipe(NETWORK, "float32 uint8 int8 int16 float32-int8 float32-float16", weight=3)
 def _network(s: Sketch) -> list[Tensor]:
+    # Tiles, strips and threads come into play only on the larger ones.
+    shape = (1, s.size(24, 48), s.size(24, 48), s.channels()) if s.chance(0.25) else s.image(5, 16)
     if s.is_quantized and s.chance(0.3):
-        x = s.apply(s.input(s.image(5, 16), type="FLOAT32"), op="QUANTIZE", type=s.type, span=SPAN)
+        x = s.apply(s.input(shape, type="FLOAT32"), op="QUANTIZE", type=s.type, span=SPAN)
     else:
-        x = s.input(s.image(5, 16))
+        x = s.input(shape)
     outputs = []
     for _ in range(s.size(2, 6)):
         x = s.pick(*_LAYERS)(s, x)
