@@ -13,6 +13,7 @@ from delegant_convert.lowering.ruleset import Rules
 from delegant_convert.lowering.walk import lower
 from delegant_convert.options import Options
 from delegant_convert.passes.pipeline import run_passes
+from delegant_convert.quantization import Settings, quantize_model
 from delegant_convert.sources import functions, graph_defs, keras_models, saved_models
 from delegant_convert.sources.graph import Entry
 from delegant_convert.sources.graph_defs import InputShapes
@@ -42,20 +43,19 @@ class TFLiteConverter(Options):
     def from_graph_def(
         cls,
         graph_def: Any,
-        input_arrays: Sequence[str],
-        output_arrays: Sequence[str],
+        input_arrays: Sequence[str] | None = None,
+        output_arrays: Sequence[str] | None = None,
         input_shapes: InputShapes | None = None,
     ) -> Self:
-        return cls(
-            [graph_defs.entry_of(graph_defs.nodes_of(graph_def), input_arrays, output_arrays)], input_shapes
-        )
+        """By default, the outputs are the nodes that nothing uses, and the inputs are their placeholders."""
+        return cls([graph_defs.graph_entry(graph_def, input_arrays, output_arrays)], input_shapes)
 
     @classmethod
     def from_frozen_graph(
         cls,
         graph_def_file: PathLike,
-        input_arrays: Sequence[str],
-        output_arrays: Sequence[str],
+        input_arrays: Sequence[str] | None = None,
+        output_arrays: Sequence[str] | None = None,
         input_shapes: InputShapes | None = None,
     ) -> Self:
         return cls.from_graph_def(
@@ -107,6 +107,13 @@ class TFLiteConverter(Options):
         owners = [trackable_obj, *(function.variables for function in functions.keyed(funcs).values())]
         return cls(functions.function_entries(functions.keyed(funcs)), owner=owners)
 
+    def configure(self, **settings: Any) -> Self:
+        """Sets several attributes, and refuses a name that is not a setting."""
+        if unknown := [name for name in settings if name.startswith("_") or name not in vars(self)]:
+            raise TypeError(f"The converter has no setting {unknown[0]!r}.")
+        vars(self).update(settings)
+        return self
+
     def get_input_arrays(self) -> list[str]:
         return [input.name for input in self._entries[0].inputs]
 
@@ -131,14 +138,12 @@ class TFLiteConverter(Options):
         return write_model(model)
 
     def _quantized(self, model: Model, settings: dict[str, Any]) -> Model:
-        from delegant_convert.quantization import Settings, quantize_model
-
         was_trained_for_it = any(node.op == "FAKE_QUANT" for graph in model.subgraphs for node in graph.nodes)
         has_ranges = was_trained_for_it or settings.get("default_range") or settings.get("input_stats")
         if settings.get("dataset", ()) is None and not has_ranges:
             raise ValueError("representative_dataset is required for full integer quantization.")
         self.progress(0, "Quantizing")
-        return quantize_model(model, Settings(**settings))
+        return quantize_model(model, Settings(**settings, progress=self.progress))
 
     def _dump(self, name: str, draw: Callable[[], str]) -> None:
         if self.dump_graphviz_dir:
@@ -177,8 +182,4 @@ def toco_convert_graph_def(
             f"There are {len(sizes)} inputs, and quantized_input_stats has {len(quantized_input_stats)}."
         )
     converter.quantized_input_stats = dict(zip(sizes, quantized_input_stats or (), strict=False))
-    for name, value in settings.items():
-        if not hasattr(converter, name):
-            raise TypeError(f"toco_convert_graph_def has no setting {name!r}.")
-        setattr(converter, name, value)
-    return converter.convert()
+    return converter.configure(**settings).convert()

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from delegant import Shape
+from delegant import BUILTIN_OPS, Shape
 from delegant_convert.editing import Draft, Op, Operand, Value, is_known, reference, shapes
 from delegant_convert.editing.draft import constant
 from delegant_convert.passes.cleanup import folded
@@ -51,6 +51,8 @@ class Emitter:
         outputs: list[Value] | None = self.known.get(key)
         if outputs is not None:
             return outputs
+        if name not in BUILTIN_OPS and name != "ERF":
+            raise ValueError(f"the format has no builtin {name}")
         defaults = reference.default_options(name)
         if unknown := options.keys() - defaults.keys():
             raise ValueError(f"{name} has no option {min(unknown)!r}")

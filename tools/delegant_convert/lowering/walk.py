@@ -141,6 +141,6 @@ class Lowering:
 
 
 def _take(found: dict[tuple[str, int], Any], port: tuple[str, int]) -> Any:
-    if port not in found:
+    if found.get(port) is None:
         raise ConverterError(f"Output {port[1]} of {port[0]!r} is used, and its rule gives no such output.")
     return found[port]

@@ -12,7 +12,7 @@ from delegant_convert.lowering.ruleset import builtin as rules
 from delegant_convert.sources.graph import SourceNode
 
 _DIRECT = {
-    "Abs": "ABS", "Add": "ADD", "AddV2": "ADD", "Atan2": "ATAN2", "BitwiseXor": "BITWISE_XOR", "Ceil": "CEIL",
+    "Abs": "ABS", "Add": "ADD", "AddV2": "ADD", "BitwiseXor": "BITWISE_XOR", "Ceil": "CEIL",
     "Cos": "COS", "Div": "DIV", "Elu": "ELU", "Exp": "EXP", "Floor": "FLOOR", "FloorDiv": "FLOOR_DIV",
     "FloorMod": "FLOOR_MOD", "Greater": "GREATER", "GreaterEqual": "GREATER_EQUAL", "Less": "LESS",
     "LessEqual": "LESS_EQUAL", "Log": "LOG", "LogSoftmax": "LOG_SOFTMAX", "LogicalAnd": "LOGICAL_AND",
@@ -84,7 +84,8 @@ def cast(graph: Emitter, node: SourceNode, x: Value) -> Value:
 
 @rules.op("Bitcast")
 def bitcast(graph: Emitter, node: SourceNode, x: Value) -> Value:
-    return graph.op("BITCAST", x, type=node["type"])
+    bits = graph.op("BITCAST", graph.cast(x, node.declared_type("T")), type=node.declared_type("type"))
+    return graph.cast(bits, node["type"])
 
 
 @rules.op("Select")
@@ -175,6 +176,20 @@ def tan(graph: Emitter, node: SourceNode, x: Value) -> Value:
     return graph.op("DIV", graph.op("SIN", x), graph.op("COS", x))
 
 
+@rules.op("Atan2")
+def atan2(graph: Emitter, node: SourceNode, y: Value, x: Value) -> Value:
+    if y.shape is None or y.shape != x.shape:  # LiteRT's kernel does not broadcast.
+        shape = graph.shape(graph.op("ADD", y, x))
+        y, x = (graph.op("BROADCAST_TO", side, shape) for side in (y, x))
+    return graph.op("ATAN2", y, x)
+
+
+@rules.op("Asin", "Acos")
+def inverse_trigonometric(graph: Emitter, node: SourceNode, x: Value) -> Value:
+    other = graph.op("SQRT", graph.op("MUL", graph.op("SUB", 1.0, x), graph.op("ADD", x, 1.0)))
+    return graph.op("ATAN2", x, other) if node.op == "Asin" else graph.op("ATAN2", other, x)
+
+
 @rules.op("Cosh", "Sinh")
 def hyperbolic(graph: Emitter, node: SourceNode, x: Value) -> Value:
     cosh = graph.op("MUL", graph.op("ADD", graph.op("EXP", x), graph.op("EXP", graph.op("NEG", x))), 0.5)
@@ -203,6 +218,13 @@ def arg_extreme(graph: Emitter, node: SourceNode, x: Value, axis: Value) -> Valu
 @rules.op("Cumsum")
 def cumsum(graph: Emitter, node: SourceNode, x: Value, axis: Value) -> Value:
     return graph.op("CUMSUM", x, graph.int32(axis), exclusive=node["exclusive"], reverse=node["reverse"])
+
+
+@rules.op("L2Loss")
+def l2_loss(graph: Emitter, node: SourceNode, x: Value) -> Value:
+    return graph.op(
+        "MUL", graph.op("SUM", graph.op("MUL", x, x), graph.constant(range(x.rank), "INT32")), 0.5
+    )
 
 
 @rules.op("Bucketize")

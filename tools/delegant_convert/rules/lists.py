@@ -62,6 +62,12 @@ def stack(graph: Emitter, node: SourceNode, items: TensorList, element: Value) -
     return items.tensor(graph)
 
 
+@rules.op("TensorListConcatV2")
+def concatenate(graph: Emitter, node: SourceNode, items: TensorList, *hints: Value) -> Value:
+    whole = items.tensor(graph)
+    return graph.reshape(whole, [-1, *graph.sizes(whole)[2:]])
+
+
 @rules.op("TensorListGather")
 def gather(graph: Emitter, node: SourceNode, items: TensorList, indices: Value, *element: Value) -> Value:
     whole = items.tensor(graph)

@@ -146,6 +146,11 @@ def fill(graph: Emitter, node: SourceNode, shape: Value, filler: Value) -> Value
     return graph.op("FILL", graph.int32(shape), filler)
 
 
+@rules.op("Empty")
+def empty(graph: Emitter, node: SourceNode, shape: Value) -> Value:
+    return fill(graph, node, shape, graph.constant(0, node["dtype"]))
+
+
 @rules.op("ZerosLike", "OnesLike")
 def filled_like(graph: Emitter, node: SourceNode, x: Value) -> Value:
     return graph.op("FILL", graph.shape(x), graph.like(x, node.op == "OnesLike"))

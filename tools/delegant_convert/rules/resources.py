@@ -16,7 +16,7 @@ def unfrozen(graph: Emitter, node: SourceNode) -> None:
 
 @rules.op("ReadVariableOp")
 def read(graph: Emitter, node: SourceNode, variable: Resource) -> Value:
-    return graph.lowering.state.read(graph, variable, node["dtype"])
+    return graph.cast(graph.lowering.state.read(graph, variable, node.declared_type("dtype")), node["dtype"])
 
 
 @rules.op("ResourceGather")
@@ -33,7 +33,7 @@ def resource_gather_nd(graph: Emitter, node: SourceNode, variable: Resource, ind
 def assign(graph: Emitter, node: SourceNode, variable: Resource, value: Value) -> tuple[()]:
     if change := node.op.removeprefix("Assign").removesuffix("VariableOp"):
         value = graph.op(change.upper(), read(graph, node, variable), value)
-    graph.lowering.state.write(graph, variable, value)
+    graph.lowering.state.write(graph, variable, graph.cast(value, node.declared_type("dtype")))
     return ()
 
 

@@ -138,6 +138,12 @@ def pool(graph: Emitter, node: SourceNode, x: Value) -> Value:
     return _pool(graph, node, x, _spatial(node, "ksize"), _spatial(node, "strides"))
 
 
+@rules.op("MaxPoolV2")
+def pool_with_operands(graph: Emitter, node: SourceNode, x: Value, taps: Value, strides: Value) -> Value:
+    node.attributes.update(ksize=taps.value.tolist(), strides=strides.value.tolist())
+    return pool(graph, node, x)
+
+
 @rules.op("MaxPool3D", "AvgPool3D")
 @channels_last()
 def pool_3d(graph: Emitter, node: SourceNode, x: Value) -> Value:

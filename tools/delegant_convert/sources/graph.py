@@ -13,6 +13,8 @@ from delegant_convert.sources.tensorflow import definition, tensorflow, type_nam
 
 Port = tuple[str, int]  # A node's name, and which of its outputs.
 
+# LiteRT has few kernels for these, so a model in mixed precision is computed in float32.
+_WIDENED = {"FLOAT16": "FLOAT32", "BFLOAT16": "FLOAT32"}
 _WRITES = ("Assign", "ResourceScatter", "ResourceStridedSliceAssign", "ResourceApply", "LookupTableInsert")
 
 
@@ -50,6 +52,10 @@ class SourceNode:
             self.attributes[name] = self._decode(stored)
         return self.attributes[name]
 
+    def declared_type(self, name: str) -> str:
+        """A type attribute as TensorFlow has it, where `node[name]` gives FLOAT32 for a 16-bit float."""
+        return type_name(self.stored[name].type)
+
     def _decode(self, stored: Any) -> Any:
         if (kind := stored.WhichOneof("value")) != "list":
             return self._item(kind, getattr(stored, kind)) if kind else None
@@ -60,7 +66,7 @@ class SourceNode:
             case "s":
                 return item.decode(errors="surrogateescape")
             case "type":
-                return type_name(item)
+                return _WIDENED.get(name := type_name(item), name)
             case "shape":
                 return shape_of(item)
             case "tensor":

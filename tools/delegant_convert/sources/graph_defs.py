@@ -45,6 +45,20 @@ def entry_of(nodes: dict[str, SourceNode], input_names: Sequence[str], output_na
     return Entry(nodes, inputs, [(plain_name(name), port_of(name)) for name in output_names])
 
 
+def graph_entry(
+    graph_def: Any, input_names: Sequence[str] | None, output_names: Sequence[str] | None
+) -> Entry:
+    nodes = nodes_of(graph_def)
+    if output_names is None:
+        used = {port_of(name.removeprefix("^"))[0] for proto in graph_def.node for name in proto.input}
+        ends = (nodes[proto.name] for proto in graph_def.node if proto.name not in used and proto.input)
+        output_names = [node.name for node in ends if node.inputs and node.output_types]
+    if input_names is None:
+        needed = {node.name for node in entry_of(nodes, [], output_names).function().schedule}
+        input_names = [p.name for p in graph_def.node if p.op == "Placeholder" and p.name in needed]
+    return entry_of(nodes, input_names, output_names)
+
+
 def _input(nodes: dict[str, SourceNode], name: str) -> Input:
     node, index = nodes[port_of(name)[0]], port_of(name)[1]
     if index >= len(node.output_types):
@@ -119,9 +133,8 @@ def session_entry(session: Any, input_names: Sequence[str], output_names: Sequen
     try:
         values = session.run(fetches)
     except tensorflow().errors.FailedPreconditionError as error:
-        raise ValueError(
-            f"The session has a variable that is not initialized: {error.node_def.name}."
-        ) from error
+        cause = next(line for line in error.message.splitlines() if line and not line.endswith(":"))
+        raise ValueError(f"The session has a variable that is not initialized: {cause}") from error
     for name, value in values.items():
         array = np.asarray(value)
         is_resource = entry.nodes[name].op == "VarHandleOp"

@@ -34,7 +34,11 @@ def load_keras_model(path: str | os.PathLike[str], custom_objects: Mapping[str, 
         try:
             return keras.models.load_model(os.fspath(path), custom_objects=custom_objects, compile=False)
         except TypeError as error:  # How Keras reports a layer class that it does not know.
-            raise ValueError(f"Keras could not load '{path}': {str(error).splitlines()[0]}") from error
+            cause: BaseException = error
+            while isinstance(cause.__context__, TypeError):
+                cause = cause.__context__
+            reason = str(cause).partition("Full object config")[0].strip()
+            raise ValueError(f"Keras could not load '{path}': {reason}") from error
 
 
 def keras_entry(model: Any, input_shapes: InputShapes | None = None) -> Entry:

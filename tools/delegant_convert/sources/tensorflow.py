@@ -28,11 +28,7 @@ def type_name(code: int) -> str:
 @cache
 def definition(op: str) -> Any:
     """TensorFlow's OpDef, or None for an op that it does not know."""
-    tf = tensorflow()
-    try:
-        return tf.Graph().op_def_for_type(op)
-    except tf.errors.NotFoundError:
-        return None
+    return require("tensorflow.python.framework.op_def_registry").get(op)
 
 
 def eagerly() -> Any:
