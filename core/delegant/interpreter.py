@@ -131,7 +131,7 @@ class Interpreter:
         except AttributeError:
             raise gate.refusal() from None
         try:
-            if main.anchors:
+            if main.anchors and main.has_views():
                 main.refuse_views()
             plan = main.plan or main.ready()
             try:
