@@ -201,7 +201,7 @@ class _Contraction:
     def start(self, row: list[Index], column: Index, count: int) -> Vector | None:
         point = Point(self.f, [*row, column], len(row), count)
         point.lanes = self.lanes
-        return self.stage.start and point.full(self.stage.start)
+        return point.full(self.stage.start) if self.stage.start else None
 
     def weights(self, panel: str, at: Index) -> Vector:
         """Weights that are read only once are stored narrow, to save bandwidth, and widened here."""

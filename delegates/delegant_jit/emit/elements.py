@@ -12,22 +12,16 @@ from delegant_jit.ir.stages import Store
 from delegant_jit.ir.views import BYTES, DTYPES, View
 
 _FLOAT_OPCODES = {
-    "+": "fadd", "-": "fsub", "*": "fmul", "/": "fdiv",
+    "+": "fadd", "-": "fsub", "*": "fmul", "/": "fdiv", "%": "frem",
     "<": "fcmp olt", "<=": "fcmp ole", ">": "fcmp ogt", ">=": "fcmp oge", "==": "fcmp oeq", "!=": "fcmp une",
 }  # fmt: skip
 _INTEGER_OPCODES = {
-    "+": "add", "-": "sub", "*": "mul", "/": "{s}div", "&": "and", "|": "or", "^": "xor", "<<": "shl", ">>": "ashr",
-    "<": "icmp {s}lt", "<=": "icmp {s}le", ">": "icmp {s}gt", ">=": "icmp {s}ge", "==": "icmp eq", "!=": "icmp ne",
+    "+": "add", "-": "sub", "*": "mul", "/": "{s}div", "&": "and", "|": "or", "^": "xor", "<<": "shl",
+    ">>": "ashr", "<": "icmp {s}lt", "<=": "icmp {s}le", ">": "icmp {s}gt", ">=": "icmp {s}ge",
+    "==": "icmp eq", "!=": "icmp ne",
 }  # fmt: skip
-_FLOAT_INTRINSICS = {
-    "abs": "fabs",
-    "sqrt": "sqrt",
-    "floor": "floor",
-    "ceil": "ceil",
-    "trunc": "trunc",
-    "rint": "rint",
-    "copysign": "copysign",
-}
+# Any other operation on floats is the intrinsic of its own name. Some of those call the C library.
+_FLOAT_INTRINSICS = {"abs": "fabs", "fma": "fmuladd"}
 _UNSIGNED = ("u8", "bool")
 
 
@@ -71,7 +65,7 @@ def arithmetic(f: Function, op: str, *args: Vector) -> Vector:
             return f.vector(f"fneg {first}", "f32", lanes)
         if op in _FLOAT_OPCODES:
             return f.binary(_FLOAT_OPCODES[op], *args)
-        return f.generic("fmuladd" if op == "fma" else _FLOAT_INTRINSICS[op], *args)
+        return f.generic(_FLOAT_INTRINSICS.get(op, op), *args)
     if op in ("max", "min"):
         return f.generic(sign + op, *args)
     if op == "fma":

@@ -12,6 +12,7 @@ from delegant_jit.ir.views import DTYPES
 from delegant_jit.targets import L1_BYTES, L2_BYTES
 
 _MOST_UNROLLED_TAPS = 9
+_LONGEST_RUN = 64  # A long sum of floats is a sum of short ones, which loses far less to rounding.
 
 
 def emit_reduce(f: Function, stage: Stage) -> None:
@@ -118,7 +119,23 @@ class _Columns(_Reduction):
             return totals
 
         starts = [point(c).full(stage.start) if stage.start else self.identity(point(c).lanes) for c in cells]
-        totals = f.nest(looped, lambda taps, carried: accumulate(taps, list(carried)), starts)
+
+        def run(taps: list[Index], first: Index, count: int, totals: Carried) -> Carried:
+            zeros = [self.identity(total.lanes) for total in totals]
+            partial = f.loop(count, lambda i, carried: accumulate([*taps, first + i], list(carried)), zeros)
+            return [arithmetic(f, "+", *pair) for pair in zip(totals, partial, strict=True)]
+
+        def runs(taps: list[Index], totals: Carried) -> Carried:
+            whole, rest = divmod(looped[-1], _LONGEST_RUN)
+            totals = f.loop(
+                whole, lambda i, carried: run(taps, i * _LONGEST_RUN, _LONGEST_RUN, carried), totals
+            )
+            return run(taps, Index(looped[-1] - rest), rest, totals) if rest else totals
+
+        if stage.combine == "+" and self.dtype == "f32" and math.prod(looped) > 2 * _LONGEST_RUN:
+            totals = f.nest(looped[:-1], runs, starts)
+        else:
+            totals = f.nest(looped, lambda taps, carried: accumulate(taps, list(carried)), starts)
         for r in range(rows):
             finish_row(f, stage.stores, [*outer, row + r, column], totals[r::rows], width)
 

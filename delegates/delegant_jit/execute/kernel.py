@@ -72,6 +72,7 @@ class CompiledKernel:
         self._argument_words = [frame.EXTERNALS + slots[view.buffer] for view in lowered.arguments]
         self._status, self._problems = aligned_zeros((1,), np.dtype(np.int32)), lowered.problems
         self._memory = {frame.EXTERNALS + slots[lowered.status.buffer]: self._status}
+        self._memory |= {frame.EXTERNALS + slots[b]: array for b, array in lowered.program.borrowed.items()}
         for handle, (like, view) in lowered.variables.items():
             storage = host.variable(handle).pin(like.shape, like.dtype)
             self._memory[frame.EXTERNALS + slots[view.buffer]] = storage

@@ -17,6 +17,7 @@ from delegant_jit.targets import Target
 # Past this many operations an expression spills registers, and gains nothing from growing.
 _LARGEST_EXPRESSION = 64
 _LEAST_OWN_PASS = 4096
+_LEAST_BORROWED = 1 << 20
 
 Storage = tuple[str, int]  # A type, and what is added to a value to store it as that type.
 
@@ -26,6 +27,7 @@ class Program:
         self.target = target
         self.items: list[Item] = []
         self.buffers: list[Buffer] = []
+        self.borrowed: dict[Buffer, np.ndarray] = {}  # Large constants, which are read where they lie.
 
     def buffer(self, kind: str, dtype: str, shape: Shape) -> View:
         self.buffers.append(Buffer(len(self.buffers), kind, dtype, math.prod(shape)))
@@ -41,6 +43,10 @@ class Program:
         dtype = NAMES[array.dtype]
         if array.size == 1:
             return Value.filled(array.shape, array.item(), dtype)
+        if array.nbytes >= _LEAST_BORROWED and array.flags.c_contiguous and _has_slack(array):
+            view = self.buffer("external", dtype, array.shape)
+            self.borrowed[view.buffer] = np.asarray(array)
+            return Value.at(array.shape, view)
         return Value.at(array.shape, self.packed(dtype, array.shape, lambda memory: np.copyto(memory, array)))
 
     @contextmanager
@@ -91,7 +97,7 @@ class Program:
         self.items.append(Stage("map", sink.shape, (Store(sink.view, sink.expr),)))
 
     def _suits_epilogue(self, sink: Sink) -> bool:
-        """A long chain of arithmetic waits on itself there. In a pass of its own, many full vectors overlap."""
+        """A long chain of arithmetic waits on itself there. In its own pass, full vectors overlap."""
         size, lanes = math.prod(sink.shape), self.target.lanes
         if size < _LEAST_OWN_PASS and not (size > lanes and 2 * sink.shape[-1] <= lanes):
             return True
@@ -322,6 +328,11 @@ def operand_storage(dtype: str, source: str, zero: int) -> Storage:
 
 def broadcast_order(own: Shape, shape: Shape) -> list[int | None]:
     return [None] * (len(shape) - len(own)) + [axis if size > 1 else None for axis, size in enumerate(own)]
+
+
+def _has_slack(array: np.ndarray | np.generic) -> bool:
+    """Whether a vector load that runs past its end stays in the same page."""
+    return bool(-(array.__array_interface__["data"][0] + array.nbytes) % 4096 >= 64)
 
 
 def _sees_through(value: Value) -> bool:

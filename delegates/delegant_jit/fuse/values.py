@@ -82,7 +82,8 @@ class Value:
         return inner.detail if inner.op == "load" and not inner.args else None
 
 
-class Padded(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Padded:
     """A producer that a following window can see through, to fold the border into its own."""
 
     inner: Value
@@ -94,7 +95,8 @@ class Padded(NamedTuple):
         self.write(sink)
 
 
-class Patched(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Patched:
     """A producer that a loop can see through, to change the value that it carries in place."""
 
     base: Value

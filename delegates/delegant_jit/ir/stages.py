@@ -20,8 +20,8 @@ class Stage(NamedTuple):
     A reduction first combines `operands[0]` (times `operands[1]`, if any) over `extent`, beginning with
     `start`; the stores see that as `result`. A window is a reduction whose operand's view overlaps itself.
     A contraction is a sum of products whose left operand is the same along the last axis of `shape`, and
-    whose right operand is packed for `dot` in panels of `panel` columns. A panel that is narrower than a vector
-    gives each column `fold` lanes, which take turns along the sum.
+    whose right operand is packed for `dot` in panels of `panel` columns. A panel that is narrower than a
+    vector gives each column `fold` lanes, which take turns along the sum.
 
     The views in `operands` have strides for `shape` and then `extent`; all others, for `shape`.
     """

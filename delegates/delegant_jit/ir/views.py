@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from delegant import Shape
 
-DTYPES = {
+DTYPES: dict[str, np.dtype[Any]] = {
     "f32": np.dtype("float32"), "f16": np.dtype("float16"), "i8": np.dtype("int8"), "u8": np.dtype("uint8"),
     "i16": np.dtype("int16"), "i32": np.dtype("int32"), "i64": np.dtype("int64"), "bool": np.dtype("bool"),
 }  # fmt: skip

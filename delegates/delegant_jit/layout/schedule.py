@@ -103,7 +103,8 @@ class _Scheduler:
         """What a stretch costs depends on how the one before it left the data among the cores."""
         best: list[dict[Split, tuple[float, int, Split, _Way | None]]] = [{_ALONE: (0, 0, _ALONE, None)}]
         for stop in range(1, len(steps) + 1):
-            best.append(reached := {})
+            best.append({})
+            reached = best[-1]
             for start, way, inputs in self._ways_to(steps, stop):
                 for split, (so_far, *_) in best[start].items():
                     total = so_far + way.cycles + _crossing_cycles(split, way.split, steps[start], inputs)
@@ -252,7 +253,7 @@ def _best_band(group: Group, rows: int, work: float) -> tuple[float, int]:
         moving = overlap * (2 * costs.L2_PER_BYTE + missed * costs.L3_PER_BYTE)
         # Weights are prefetched, and so cost little while there is arithmetic to hide behind.
         reading = weights * (costs.L2_PER_BYTE + missed * costs.L3_PER_BYTE)
-        reading *= min(reading * bands / work, 1) ** 0.5
+        reading *= math.sqrt(min(reading * bands / work, 1))
         spilled = 2 * inner * share * missed * costs.L3_PER_BYTE
         return (bands - 1) * (moving + reading + 2 * costs.CALL * len(group.strips)) + spilled
 

@@ -13,6 +13,7 @@ from delegant_jit.lower import (  # noqa: F401  Importing a module declares its 
     recurrent,
     reduction,
     resize,
+    softmax,
 )
 from delegant_jit.lower.context import Lowered, lower, refusal
 

@@ -8,7 +8,7 @@ from delegant import Node
 from delegant.conventions.quantization import ACTIVATION_BOUNDS, stored_range
 from delegant_jit.fuse.program import Program
 from delegant_jit.fuse.values import Value
-from delegant_jit.ir.expressions import Expr, constant, load, select
+from delegant_jit.ir.expressions import Expr, constant, fma, load, select
 from delegant_jit.ir.views import NAMES, View
 from delegant_jit.lower.context import Context, rule
 from delegant_jit.lower.quantized import factor, from_steps, is_quantized, real, scale_of, steps, zero_of
@@ -23,7 +23,11 @@ _FUNCTIONS: dict[str, Callable[[Expr], Expr]] = {
     "SQRT": lambda x: x.apply("sqrt"),
     "RSQRT": lambda x: constant(1, "f32") / x.apply("sqrt"),
     "LOGICAL_NOT": lambda x: x.apply("^", 1),
-    "SIGN": lambda x: x.apply(">", 0).cast(x.dtype) - x.apply("<", 0).cast(x.dtype),
+    "SIGN": lambda x: select(
+        x.apply("==", x), x.apply(">", 0).cast(x.dtype) - x.apply("<", 0).cast(x.dtype), x
+    ),
+    "SIN": lambda x: x.apply("sin"),
+    "COS": lambda x: x.apply("cos"),
     "EXP": lambda x: x.apply("exp"),
     "LOG": lambda x: x.apply("log"),
     # tanh keeps its precision near 0, where exp(x) - 1 would not.
@@ -73,7 +77,8 @@ def _curve(context: Context, node: Node) -> Value:
     def curve(stored: Expr) -> Expr:
         x, gain = real(stored, source), 1 / scale_of(output)
         if name == "hard_swish":
-            return from_steps(x * (x * (gain / 6) + gain / 2).clamp(0, gain), output)
+            gate = x * (gain / 6) + gain / 2 if is_quantized(source) else fma(x, 1 / 6, 0.5)
+            return from_steps(x * gate.clamp(0, gain), output)
         return from_steps(x.apply(name, detail="portable" if is_quantized(source) else None) * gain, output)
 
     return context.map(curve, source)

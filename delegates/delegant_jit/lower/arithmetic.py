@@ -6,7 +6,12 @@ from collections.abc import Callable
 
 from delegant import Host, Node
 from delegant.conventions.fixed_point import quantize_multiplier
-from delegant.conventions.quantization import activation_bounds, scale_and_zero, stored_range
+from delegant.conventions.quantization import (
+    activation_bounds,
+    comparison_scales,
+    scale_and_zero,
+    stored_range,
+)
 from delegant_jit.fuse.values import Value
 from delegant_jit.ir.expressions import Expr, constant, select
 from delegant_jit.ir.views import NAMES
@@ -20,6 +25,7 @@ from delegant_jit.lower.quantized import (
     rescaled,
     scale_of,
     steps,
+    zero_of,
 )
 
 _PLAIN: dict[str, Callable[[Expr, Expr], Expr]] = {
@@ -44,12 +50,14 @@ def _refuse_arithmetic(node: Node, host: Host) -> str | None:
     first, output = node.inputs[0], node.outputs[0]
     if first.type != output.type or (output.type == "UINT8" and not is_quantized(output)):
         return "this mix of integer types has no compiled form"
-    return "integer division has no compiled form" if node.op == "DIV" and output.type != "FLOAT32" else None
+    return "quantized division has no compiled form" if node.op == "DIV" and is_quantized(output) else None
 
 
 @rule(" ".join(_PLAIN), _refuse_arithmetic, elementwise=True)
 def _arithmetic(context: Context, node: Node) -> Value:
     (first, second), output, combine = node.inputs, node.outputs[0], _PLAIN[node.op]
+    if node.op == "DIV" and output.type != "FLOAT32":
+        return context.program.map(lambda x: x.clamp(*activation_bounds(node)), _quotient(context, node))
     if not is_quantized(output):
         return context.map(lambda a, b: combine(a, b).clamp(*activation_bounds(node)), first, second)
     scales, scale = (scale_of(first), scale_of(second)), scale_of(output)
@@ -66,49 +74,78 @@ def _arithmetic(context: Context, node: Node) -> Value:
     return context.map(quantized, first, second)
 
 
-def _refuse_comparison(node: Node, host: Host) -> str | None:
-    scales = {scale_and_zero(tensor) if is_quantized(tensor) else None for tensor in node.inputs}
-    return "comparing different scales has no compiled form" if len(scales) > 1 else None
-
-
-@rule(" ".join(_COMPARISONS), _refuse_comparison, elementwise=True)
 @rule(" ".join(_SYMBOLS), elementwise=True)
 def _symbol(context: Context, node: Node) -> Value:
-    return context.map(lambda a, b: a.apply((_SYMBOLS | _COMPARISONS)[node.op], b), *node.inputs)
+    return context.map(lambda a, b: a.apply(_SYMBOLS[node.op], b), *node.inputs)
 
 
-def _refuse_divisor(node: Node, host: Host) -> str | None:
-    divisor = node.inputs[1]
-    is_simple = divisor.type != "FLOAT32" and divisor.size == 1 and divisor.value.item() > 0
-    return None if is_simple else "only dividing by one positive whole constant has a compiled form"
+@rule(" ".join(_COMPARISONS), elementwise=True)
+def _comparison(context: Context, node: Node) -> Value:
+    def comparable(x: Expr, side: int) -> Expr:
+        if not is_quantized(node.inputs[0]):
+            return x
+        places, factors = comparison_scales(node)
+        whole = x.shift("i32", -zero_of(node.inputs[side])).apply("<<", places)
+        return rescaled(whole, quantize_multiplier(factors[side]))
 
-
-@rule("FLOOR_DIV FLOOR_MOD", _refuse_divisor, elementwise=True)
-def _floored(context: Context, node: Node) -> Value:
-    def floored(a: Expr, b: Expr) -> Expr:
-        toward_zero = a / b
-        quotient = select((toward_zero * b).apply(">", a), toward_zero - 1, toward_zero)
-        return quotient if node.op == "FLOOR_DIV" else a - quotient * b
-
-    return context.map(floored, *node.inputs)
-
-
-def _refuse_power(node: Node, host: Host) -> str | None:
-    exponent = node.inputs[1]
-    is_simple = (
-        exponent.type == "FLOAT32" and exponent.size == 1 and exponent.value.item() in (0.5, 1, 2, 3, 4)
+    return context.map(
+        lambda a, b: comparable(a, 0).apply(_COMPARISONS[node.op], comparable(b, 1)), *node.inputs
     )
-    return None if is_simple else "only small constant powers have a compiled form"
 
 
-@rule("POW", _refuse_power, elementwise=True)
+def _quotient(context: Context, node: Node) -> Value:
+    """Of whole numbers, toward zero. Dividing by 0, or the lowest value by -1, would trap."""
+    program, (dividend, divisor) = context.program, (context[tensor] for tensor in node.inputs)
+    if (known := node.inputs[1].data) is None or not known.all():
+        holds = program.map(lambda b: b.apply("!=", 0), program.settle(divisor))
+        context.require(holds, node, "it divides an integer by zero")
+
+    def divided(a: Expr, b: Expr) -> Expr:
+        if b.op == "constant" and b.detail > 0:
+            return a / b
+        is_safe = b.apply(">", 0).apply("|", b.apply("<", -1))
+        return select(is_safe, a / select(is_safe, b, 1), -a)
+
+    return program.map(divided, program.settle(dividend), divisor)
+
+
+def _refuse_floored(node: Node, host: Host) -> str | None:
+    is_float_quotient = node.op == "FLOOR_DIV" and node.inputs[0].type == "FLOAT32"
+    return "the reference divides floats at double precision" if is_float_quotient else None
+
+
+@rule("FLOOR_DIV FLOOR_MOD", _refuse_floored)
+def _floored(context: Context, node: Node) -> Value:
+    def floored(a: Expr, b: Expr, quotient: Expr | None = None) -> Expr:
+        rest = a - quotient * b if quotient else a.apply("%", b)
+        is_past = rest.apply("!=", 0).apply("&", rest.apply("<", 0).apply("^", b.apply("<", 0)))
+        if quotient and node.op == "FLOOR_DIV":
+            return select(is_past, quotient - 1, quotient)
+        return select(is_past, rest + b, rest)
+
+    quotients = [] if node.inputs[0].type == "FLOAT32" else [_quotient(context, node)]
+    return context.program.map(floored, *(context[tensor] for tensor in node.inputs), *quotients)
+
+
+def _refuse_integers(node: Node, host: Host) -> str | None:
+    return None if node.inputs[0].type == "FLOAT32" else f"an integer {node.op} has no compiled form"
+
+
+@rule("POW", _refuse_integers, elementwise=True)
 def _power(context: Context, node: Node) -> Value:
     def raised(x: Expr, exponent: Expr) -> Expr:
+        if exponent.op != "constant" or exponent.detail not in (0.5, 1, 2, 3, 4):
+            return x.apply("pow", exponent)
         if exponent.detail == 0.5:
             return select(x.apply("==", -math.inf), -x, x.apply("sqrt"))
         return functools.reduce(Expr.__mul__, [x] * int(exponent.detail))
 
     return context.map(raised, *node.inputs)
+
+
+@rule("ATAN2", elementwise=True)
+def _atan2(context: Context, node: Node) -> Value:
+    return context.map(lambda y, x: y.apply("atan2", x), *node.inputs)
 
 
 @rule("ADD_N", elementwise=True)

@@ -8,7 +8,7 @@ import numpy as np
 from delegant import DependsOnData, Host, Node, Partition, Tensor
 from delegant_jit.fuse.program import Program
 from delegant_jit.fuse.values import Value
-from delegant_jit.ir.expressions import Expr, constant, load, select
+from delegant_jit.ir.expressions import Expr, constant, select
 from delegant_jit.ir.views import NAMES, View
 from delegant_jit.lower.tables import Chain, looked_up, with_chains
 from delegant_jit.targets import Target
@@ -118,8 +118,12 @@ class Context:
         lowered, program = self.lowered, self.program
         lowered.problems.append(f"in {node}, {problem}")
         codes = program.map(lambda ok: select(ok, constant(0, "i32"), len(lowered.problems)), holds)
-        worst = program.reduction((), holds.shape, [program.conform(codes)], "max", load(lowered.status))
-        program.store(worst, lowered.status)
+        code, before = (
+            program.reduction((), holds.shape, [program.conform(codes)], "max"),
+            Value.at((), lowered.status),
+        )
+        first = program.map(lambda new, old: select(old.apply("!=", 0), old, new), code, before)
+        program.store(first, lowered.status)
 
     def run(self, nodes: Sequence[Node], results: Iterable[Tensor], destinations: dict[int, View]) -> None:
         """Lowers `nodes`. `results` are needed afterwards, and those with a destination are stored there."""

@@ -12,6 +12,7 @@ from delegant_jit.fuse.values import Patched, Sink, Value
 from delegant_jit.ir.expressions import Expr, select
 from delegant_jit.ir.views import View
 from delegant_jit.lower.context import Context, rule
+from delegant_jit.lower.weighted import NARROW_WEIGHTS
 
 
 def picked(program: Program, value: Value, indices: Mapping[int, np.ndarray]) -> Value:
@@ -62,13 +63,24 @@ def _gather(context: Context, node: Node) -> Value:
 
 
 def _refuse_lookup(node: Node, host: Host) -> str | None:
-    is_copy = node.inputs[1].type == node.outputs[0].type
-    return None if is_copy else "a lookup that dequantizes has no compiled form"
+    table = node.inputs[1]
+    is_simple = table.type == node.outputs[0].type or table.type in ("INT8", *NARROW_WEIGHTS)
+    return None if is_simple else f"dequantizing {table.type} rows has no compiled form"
 
 
-@rule("EMBEDDING_LOOKUP", _refuse_lookup)
+@rule("EMBEDDING_LOOKUP", _refuse_lookup, constant_types=NARROW_WEIGHTS)
 def _embedding_lookup(context: Context, node: Node) -> Value:
-    return _gathered(context, node, context[node.inputs[1]], context[node.inputs[0]], 0, 0)
+    program, (ids, table) = context.program, node.inputs
+    rows = _gathered(context, node, context[table], context[ids], 0, 0)
+    if table.dtype == node.outputs[0].dtype:
+        return rows
+    assert table.quantization
+    scales = program.constant(table.quantization.scales)
+    if scales.size > 1:  # One for each row, or for each block of one.
+        by_row = program.reshape(scales, (table.shape[0], scales.size // table.shape[0], 1))
+        scales = _gathered(context, node, by_row, context[ids], 0, 0)
+        rows = program.reshape(rows, (*scales.shape[:2], rows.size // scales.size))
+    return program.map(lambda x, scale: x.shift("f32") * scale, rows, scales)
 
 
 @rule("GATHER_ND")

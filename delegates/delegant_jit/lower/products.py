@@ -50,7 +50,7 @@ def contraction(program: Program, stage: Stage, left: View, right: View, start: 
     assert stage.dot
     dtype = stage.dot.total
     stage = stage._replace(
-        operands=(load(left), load(right)), start=start and program.spread(start, stage.shape)
+        operands=(load(left), load(right)), start=program.spread(start, stage.shape) if start else None
     )
 
     def produce(sink: Sink) -> None:

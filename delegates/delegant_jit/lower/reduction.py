@@ -1,14 +1,14 @@
-"""Reductions, and the operators that normalize by one."""
+"""Reductions, running sums, and normalizing by a norm."""
+
+import math
 
 import numpy as np
 
 from delegant import Host, Node
 from delegant.conventions.indexing import normalized_axis
-from delegant.conventions.quantization import stored_range
-from delegant_jit.fuse.program import Program
 from delegant_jit.fuse.values import Value
-from delegant_jit.ir.expressions import Expr, constant, maximum
-from delegant_jit.ir.views import NAMES
+from delegant_jit.ir.expressions import Expr, constant
+from delegant_jit.ir.views import View
 from delegant_jit.lower.context import Context, rule
 from delegant_jit.lower.quantized import factor, from_steps, is_quantized, scale_of, steps, zero_of
 
@@ -40,7 +40,7 @@ def _reduce(context: Context, node: Node) -> Value:
     value, combine, axes = context[source], _COMBINES[node.op], reduced_axes(node)
     count = source.size // output.size if node.op == "MEAN" else 1
     if source.type == "BOOL":
-        whole = program.reduce(program.map(lambda x: x.cast("i32"), value), axes, combine)
+        whole = program.reduce(program.map(lambda x: x.cast("i32"), value), axes, combine.replace("+", "max"))
         return program.map(lambda x: x.cast("bool"), whole)
     if combine == "+" and is_quantized(source):
         total = program.reduce(
@@ -54,40 +54,34 @@ def _reduce(context: Context, node: Node) -> Value:
     return program.map(lambda x: x * (1 / count), total)
 
 
-def _gaps(program: Program, value: Value) -> Value:
-    """How far each value lies below the largest of its row."""
-    floats = program.map(lambda x: x.shift("f32"), program.settle(value))
-    return program.map(
-        Expr.__sub__, floats, program.settle(program.reduce(floats, [len(value.shape) - 1], "max"))
+@rule("CUMSUM", known=[1])
+def _cumsum(context: Context, node: Node) -> Value:
+    program, value = context.program, context[node.inputs[0]]
+    axis = normalized_axis(node.inputs[1].value.item(), len(value.shape))
+    length, others = value.shape[axis], [other for other in range(len(value.shape)) if other != axis]
+    shape, sums = (
+        tuple(value.shape[other] for other in others),
+        program.buffer("scratch", value.dtype, value.shape),
     )
-
-
-def _refuse_softmax(node: Node, host: Host) -> str | None:
-    source, output = node.inputs[0], node.outputs[0]
-    is_simple = node.op == "SOFTMAX" and output.type != "INT16" and source.shape[-1] <= 2**13
-    return None if source.type == "FLOAT32" or is_simple else f"this integer {node.op} has no compiled form"
-
-
-@rule("SOFTMAX LOG_SOFTMAX", _refuse_softmax)
-def _softmax(context: Context, node: Node) -> Value:
-    program, source, output = context.program, node.inputs[0], node.outputs[0]
-    gaps, last = _gaps(program, context[source]), [source.rank - 1]
-    if node.op == "LOG_SOFTMAX":
-        total = program.reduce(program.map(lambda x: x.apply("exp"), gaps), last, "+")
-        return program.map(Expr.__sub__, gaps, program.map(lambda x: x.apply("log"), total))
-    gain = node.options["beta"] * scale_of(source)
-    if source.type == "FLOAT32":
-        powers = program.settle(program.map(lambda x: (x * gain).apply("exp"), gaps))
-        share = program.map(lambda total: constant(1, "f32") / total, program.reduce(powers, last, "+"))
-        return program.map(Expr.__mul__, powers, share)
-    # Whole numbers add up to the same in any order, so every processor gives the same result.
-    one, dtype, lowest = 2**30 // source.shape[-1], NAMES[output.dtype], stored_range(output)[0]
-    exponentials = program.map(lambda x: (x * gain).apply("exp", detail="portable"), gaps)
-    powers = program.settle(program.map(lambda x: (x * one).round_into(0, one).shift("i32"), exponentials))
-    share = program.map(lambda x: constant(256, "f32") / x.cast("f32"), program.reduce(powers, last, "+"))
-    return program.map(
-        lambda x, s: (x.cast("f32") * s).round_into(0, 255, True).shift(dtype, lowest), powers, share
+    steps = [-1 if node.options["reverse"] and other == axis else 1 for other in range(len(value.shape))]
+    starts = [(length - 1) * (step < 0) for step in steps]
+    terms, totals = (view.sliced(starts, steps) for view in (program.stored(value), sums))
+    first = (
+        Value.filled(shape, 0, value.dtype)
+        if node.options["exclusive"]
+        else Value.at(shape, terms.permuted(others))
     )
+    program.store(first, totals.permuted(others))
+    with program.repeat(length - 1) as turn:
+
+        def along(view: View, ahead: bool) -> View:
+            return view.sliced([0] * axis + [ahead]).moved(turn, axis).permuted(others)
+
+        parts = along(totals, False), along(terms, not node.options["exclusive"])
+        program.store(
+            program.map(Expr.__add__, *(Value.at(shape, part) for part in parts)), along(totals, True)
+        )
+    return Value.at(value.shape, sums)
 
 
 @rule("L2_NORMALIZATION")
@@ -96,5 +90,5 @@ def _l2_normalization(context: Context, node: Node) -> Value:
     value, dtype = program.settle(context[source]), "f32" if source.type == "FLOAT32" else "i32"
     squares = program.map(lambda x: (whole := x.shift(dtype, -zero_of(source))) * whole, value)
     total, unit = program.reduce(squares, [source.rank - 1], "+"), constant(1 / scale_of(output), "f32")
-    gain = program.map(lambda x: unit / maximum(x.cast("f32").apply("sqrt"), 1e-6), total)
+    gain = program.map(lambda x: unit / x.cast("f32").apply("sqrt").clamp(1e-6, math.inf), total)
     return program.map(lambda x, g: from_steps(steps(x, source) * g, output), value, gain)

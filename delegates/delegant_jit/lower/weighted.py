@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from delegant import Host, Node
-from delegant.conventions.weights import effective_scales, operands, weight_scales, weight_zero
+from delegant.conventions.weights import applied_scales, operands, weight_scales, weight_zero
 from delegant_jit.fuse.values import Value
 from delegant_jit.ir.expressions import fma
 from delegant_jit.ir.views import Pads
@@ -75,7 +75,7 @@ class Weighted:
             return program.map(
                 lambda x, a, s, b: activated(fma(x.cast("f32") * a, s, b), node), sums, step, scales, bias
             )
-        factors = effective_scales(node) * TIE_BREAK
+        factors = applied_scales(node) * TIE_BREAK
         is_bounded = bool(factors.max() < 0.5) and self.parts.input.type != "INT16"
         scales = program.constant(factors.astype(np.float32))
         return program.map(

@@ -8,6 +8,7 @@ import itertools
 import math
 from collections.abc import Callable, Sequence
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 
@@ -29,6 +30,12 @@ _MOST_INTEGER_CHANNELS = 2**31 // (9 * 255 * 255 * _INTEGER_GAIN**2)
 _MOST_WEIGHT_BYTES = 6 << 20  # Transformed weights are up to four times as large.
 
 
+class _Span(NamedTuple):
+    first: int
+    tiles: int
+    outputs: int  # In each tile.
+
+
 def tile_size(
     program: Program, dot: Dot, axes: Sequence[Axis], batch: int, channels: int, columns: int
 ) -> int:
@@ -42,7 +49,7 @@ def tile_size(
 
     def cycles(size: int) -> float:
         tiles = batch * math.prod(-(-axis.outputs // max(size, 1)) for axis in axes)
-        points = (size + 2) ** 2 if size else 9
+        points: int = (size + 2) ** 2 if size else 9
         weight_bytes = points * channels * columns * BYTES[dot.right]
         if size and weight_bytes > _MOST_WEIGHT_BYTES:
             return math.inf
@@ -165,23 +172,23 @@ def convolve(
         total = total if is_float else total.apply(">>", 2)
         return total + start if start else total
 
+    def finish(sink: Sink, down: _Span, across: _Span) -> Stage:
+        box, stores = (shape[0], down.tiles, across.tiles, columns), []
+        done: dict[Expr, Expr] = {}
+        for y, x in itertools.product(range(down.outputs), range(across.outputs)):
+            part = sink.sliced((0, down.first * size + y, across.first * size + x), box, (1, size, size, 1))
+            total = sums[y][x].remapped(lambda view: view.sliced((0, down.first, across.first)), done)
+            stores.append(Store(part.view, part.expr.of_result(finished(total))))
+        return Stage("map", box, tuple(stores))
+
     def produce(sink: Sink) -> None:
-        for (top, down, height), (left, across, width) in itertools.product(
-            *(_spans(n, size) for n in shape[1:3])
-        ):
-            box, done, stores = (shape[0], down, across, columns), {}, []  # type: ignore[var-annotated]
-            for y, x in itertools.product(range(height), range(width)):
-                part = sink.sliced((0, top * size + y, left * size + x), box, (1, size, size, 1))
-                total = sums[y][x].remapped(
-                    lambda view, top=top, left=left: view.sliced((0, top, left)), done
-                )  # type: ignore[misc]
-                stores.append(Store(part.view, part.expr.of_result(finished(total))))
-            program.items.append(Stage("map", box, tuple(stores)))
+        spans = itertools.product(*(_spans(length, size) for length in shape[1:3]))
+        program.items += [finish(sink, down, across) for down, across in spans]
 
     return Value.produced(shape, dot.total, produce)
 
 
-def _spans(length: int, size: int) -> list[tuple[int, int, int]]:
-    """The first tile, number of tiles and outputs in each: for the whole tiles, and for a partial one."""
+def _spans(length: int, size: int) -> list[_Span]:
+    """The whole tiles, and a partial one."""
     whole, rest = divmod(length, size)
-    return [span for span in ((0, whole, size), (whole, 1, rest)) if span[1] and span[2]]
+    return [span for span in (_Span(0, whole, size), _Span(whole, 1, rest)) if span.tiles and span.outputs]
