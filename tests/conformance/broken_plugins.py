@@ -1,5 +1,6 @@
 """One sound delegate for NEG, and plugins that each break the contract in one way."""
 
+import atexit
 import ctypes
 import os
 import threading
@@ -200,6 +201,22 @@ class CrashesBesideItsHelper(Wrapping):
         while not os.path.exists(self.options["pipe"] + ".opened"):
             time.sleep(0.01)
         os.abort()
+
+
+class CrashesOnClose(Sound):
+    def close(self):
+        os.abort()
+
+
+class CrashesAtExit(Sound):
+    def compile(self, partition):
+        atexit.register(os.abort)
+        return super().compile(partition)
+
+
+class StopsEarly(Wrapping):
+    def run(self, sound, *inputs):
+        return [np.where(np.arange(y.size).reshape(y.shape) < 8192, y, 0) for y in sound(*inputs)]
 
 
 class Hangs(Sound):

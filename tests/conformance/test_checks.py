@@ -74,6 +74,18 @@ def test_a_crash_is_one_failure_and_the_run_goes_on():
     assert report.offered > 3
 
 
+@pytest.mark.parametrize(("plugin", "phase"), [("CrashesOnClose", "close"), ("CrashesAtExit", "exit")])
+def test_a_crash_on_the_way_out_fails_teardown(plugin, phase):
+    (failure,) = run(plugin, checks=["teardown"]).failures
+    assert (failure.check, failure.phase) == ("teardown", phase) and "crashed" in failure.message
+
+
+def test_a_fault_that_only_large_tensors_show_is_found():
+    assert [failure.case for failure in run("StopsEarly", cases=3, checks=["numbers"]).failures] == [
+        "NEG/float32/2"
+    ]
+
+
 def test_a_process_that_the_plugin_forked_neither_hides_a_crash_nor_outlives_it(tmp_path):
     os.mkfifo(pipe := tmp_path / "pipe")
     with ThreadPoolExecutor() as pool:

@@ -42,8 +42,9 @@ def case_names(count: int) -> Iterator[str]:
 
 
 def generate(name: str, seed: int = 0) -> Case:
-    op, form, _ = name.split("/")
+    op, form, number = name.split("/")
     operator = reference_operators().get(op)
-    sketch = Sketch(op, form, seeded(seed, name), min(operator.versions or [1]) if operator else 1)
+    version = min(operator.versions or [1]) if operator else 1
+    sketch = Sketch(op, form, seeded(seed, name), version, is_large=int(number) % 3 == 2)
     outputs = RECIPES[op].draw(sketch)
     return sketch.case(name, [outputs] if isinstance(outputs, Tensor) else outputs, is_network=op == NETWORK)

@@ -49,21 +49,37 @@ class Worker:
                 phase = message.name
             answer: Answer = message
         except (EOFError, OSError, pickle.UnpicklingError):
-            status = process.wait()
-            self._log.seek(start)
-            answer = self._post_mortem(status, self._log.read().decode(errors="replace"))
+            answer = self._post_mortem(process.wait(), start)
         if answer.ending or answer.misuse or answer.check in ("inputs", "bounds"):
             self.stop()
         return answer._replace(phase=phase)
 
-    def _post_mortem(self, status: int, output: str) -> Answer:
+    def _post_mortem(self, status: int, log_start: int) -> Answer:
+        self._log.seek(log_start)
+        output = self._log.read().decode(errors="replace")
         # The last of what the plugin printed, and the top of the stack that faulthandler added.
         printed, *dump = re.split(r"(?=Timeout \(|Fatal Python error)", output, maxsplit=1)
         log = "\n".join([*printed.splitlines()[-_LOG_LINES:], *"".join(dump).splitlines()[:_LOG_LINES]])
         if dump and dump[0].startswith("Timeout"):
-            return Answer(problem=f"It hung for {self._settings.timeout:g} s.", log=log, ending="hang")
+            return self._hang(log)
         how = f"was killed: {signal.strsignal(-status)}" if status < 0 else f"ended with status {status}"
         return Answer(problem=f"It crashed. The process {how}.", log=log, ending="crash")
+
+    def _hang(self, log: str) -> Answer:
+        return Answer(problem=f"It hung for {self._settings.timeout:g} s.", log=log, ending="hang")
+
+    def finish(self) -> Answer:
+        """Lets the process end as a program does, through the plugin's exit handlers and destructors."""
+        if (process := self._process) is None:
+            return Answer()
+        start = os.fstat(self._log.fileno()).st_size
+        assert process.stdin
+        process.stdin.close()
+        try:
+            status = process.wait(self._settings.timeout)
+        except subprocess.TimeoutExpired:
+            return self._hang("")._replace(phase="exit")
+        return self._post_mortem(status, start)._replace(phase="exit") if status else Answer()
 
     def interrupt(self) -> None:
         """Ends the process under another thread that is waiting for it."""

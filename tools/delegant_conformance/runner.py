@@ -120,6 +120,9 @@ class _Run:
             advice = " Give examples with --examples." if inventory.kind == "ops" else ""
             self._failures.append(Failure("claims", "", "", problem + advice, self.settings.command()))
         self._stage("Checking the contract", workers, list(self._further_requests(inventory.cases)))
+        for worker in workers if self.settings.runs("teardown") else ():
+            if not self._failures and (answer := worker.finish()).problem:
+                self._fail(worker, Request("teardown"), answer)
 
     def _further_requests(self, order: list[str]) -> Iterable[list[Request]]:
         families, count = defaultdict(list), self.settings.cases
@@ -129,7 +132,7 @@ class _Run:
         small = [cases[0] for cases in families.values() if "/model/" not in cases[0]]
         firsts = small or [cases[0] for cases in families.values()]
         for check in ("resize", "mixed", *_SAMPLED_OPS):
-            if self.settings.checks and check not in self.settings.checks:
+            if not self.settings.runs(check):
                 continue
             if check in _SAMPLED_OPS:
                 yield [Request(check, case) for case in _spread(firsts, _SAMPLED_OPS[check] * count)]

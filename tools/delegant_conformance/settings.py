@@ -24,7 +24,7 @@ CHECKS = {
     "sharing": "two interpreters can use it at once",
     "threads": "threads get the serial results",
     "fork": "a forked child works, or is told why not",
-    "teardown": "it closes in any order, and after a failure in any phase",
+    "teardown": "it closes in any order, after any failure, and at exit",
     "counters": "all that it creates is destroyed by `del`",
     "memory": "memory, open files and threads level off",
 }
@@ -73,6 +73,9 @@ class Settings:
             raise ValueError(
                 "`cases` and `timeout` must be positive, and `seed` and `tolerance` not negative."
             )
+
+    def runs(self, check: str) -> bool:
+        return not self.checks or check in self.checks
 
     def selects(self, case: str) -> bool:
         return not self.only or any(

@@ -1,5 +1,6 @@
 """What a recipe draws a case with."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -22,8 +23,9 @@ class Sketch:
     "int8", "float32-int8" (dynamic range), "int8-int4", "float32-float16".
     """
 
-    def __init__(self, op: str, form: str, rng: np.random.Generator, version: int = 1) -> None:
+    def __init__(self, op: str, form: str, rng: np.random.Generator, version: int, is_large: bool) -> None:
         self.op, self.rng, self._version = op, rng, version
+        self.is_large = is_large  # Blocks, tiles and threads come into play only on larger tensors.
         self.type, _, weights = form.upper().partition("-")
         self.weight_type = weights or ("INT8" if self.type == "INT16" else self.type)
         self.is_quantized = self.type in QUANTIZED  # A recipe clears this for ops on bare integers.
@@ -50,6 +52,13 @@ class Sketch:
         """Of a rank from `low` to `high`."""
         rank = self.size(low, high)
         return (*(self.size() for _ in range(rank - 1)), self.channels())[:rank]
+
+    def bulk(self, low: int = 1, high: int = 4) -> Shape:
+        """A shape for an op whose work is in step with its size. A large one has 10,000 to 20,000 items."""
+        if not self.is_large:
+            return self.shape(low, high)
+        first, *rest = self.shape(1, 3)
+        return (self.size(10_000, 20_000) // math.prod(rest) + first, *rest)
 
     def image(self, low: int = 1, high: int = 12) -> Shape:
         return (self.pick(1, 1, 2, 3), self.size(low, high), self.size(low, high), self.channels())

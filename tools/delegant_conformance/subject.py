@@ -63,12 +63,12 @@ class Subject:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._target = target = self._find(os.fspath(settings.plugin))
-        if self.kind == "ops":
-            self.name = target if isinstance(target, str) else target.__name__
+        # Creating a delegate may be costly, so one serves to find out which cases deserve their own.
+        self.surveyors = self.delegates()
+        if self.surveyors:
+            self.name = self.surveyors[0].name
         else:
-            (delegate,) = self.delegates()
-            self.name = delegate.name
-            delegate.close()
+            self.name = target if isinstance(target, str) else target.__name__
 
     def _find(self, text: str) -> Any:
         """Sets `kind`, and gives what `load_delegate` or `custom_op_registerers` takes, or a class."""

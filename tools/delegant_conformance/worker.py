@@ -12,7 +12,6 @@ from typing import IO, Any
 
 import numpy as np
 
-from delegant import Delegate
 from delegant_conformance.checks import FURTHER_CHECKS, graphs, results
 from delegant_conformance.checks.lifetime import SABOTEUR
 from delegant_conformance.library import Library
@@ -27,7 +26,6 @@ _HOST_PACKAGES = ("delegant", "delegant_conformance", "__main__")
 class Server:
     def __init__(self, settings: Settings, answers: IO[bytes]) -> None:
         self._settings, self._answers = settings, answers
-        self._surveyors: list[Delegate] | None = None
 
     def send(self, message: Phase | Answer) -> None:
         pickle.dump(message, self._answers)
@@ -49,7 +47,8 @@ class Server:
             except Misuse as error:
                 answer = Answer(misuse=str(error))
             except Fault as fault:
-                answer = Answer(problem=str(fault), check=fault.check, log=_traceback(fault.__cause__))
+                check = fault.check or (request.action if request.action in FURTHER_CHECKS else None)
+                answer = Answer(problem=str(fault), check=check, log=_traceback(fault.__cause__))
             except Exception as error:
                 text = str(error) if isinstance(error, ValueError | RuntimeError) else repr(error)
                 answer = Answer(problem=text or repr(error), log=_traceback(error))
@@ -78,9 +77,7 @@ class Server:
             return _save(case.content, case.rounds, request.folder)
         if request.action in FURTHER_CHECKS:
             return FURTHER_CHECKS[request.action](trial, case)
-        # Creating a delegate may be costly, so one serves to find out which cases deserve their own.
-        self._surveyors = self._surveyors or trial.subject.delegates()
-        if ops := results.claimed_ops(trial, case, self._surveyors):
+        if ops := results.claimed_ops(trial, case):
             results.examine(trial, case)
         elif case.expected is not None:
             raise Fault(f"It does not take {case.family}, for which there is an example.", "claims")

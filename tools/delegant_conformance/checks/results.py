@@ -2,12 +2,11 @@
 
 import ctypes
 import zlib
-from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from delegant import Delegate, Interpreter, PluginError
+from delegant import Interpreter, PluginError
 from delegant_conformance.case import Arrays, Case
 from delegant_conformance.comparison import compare
 from delegant_conformance.nodewise import feed, node_differences, read, results
@@ -16,10 +15,10 @@ from delegant_conformance.trial import Fault, NotApplicable, Trial
 _CANARY = bytes(range(0xA0, 0xE0))  # As long as the gap that follows each tensor.
 
 
-def claimed_ops(trial: Trial, case: Case, delegates: Sequence[Delegate]) -> list[str]:
+def claimed_ops(trial: Trial, case: Case) -> list[str]:
     """The ops of the nodes that the plugin takes."""
     try:
-        interpreter = trial.open(case, delegates, model=case.source)
+        interpreter = trial.open(case, trial.subject.surveyors, model=case.source)
     except (ValueError, RuntimeError) as error:
         if case.expected is None:
             trial.on_reference(case)

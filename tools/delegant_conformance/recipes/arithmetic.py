@@ -45,11 +45,11 @@ def unary(s: Sketch, op: str, x: Tensor) -> Tensor:
 
 @recipe(" ".join(UNARY))
 def _unary(s: Sketch) -> Tensor:
-    return unary(s, s.op, s.input(s.shape(), UNARY[s.op][0]))
+    return unary(s, s.op, s.input(s.bulk(), UNARY[s.op][0]))
 
 
 def broadcastable(s: Sketch) -> tuple[Shape, Shape]:
-    shape = s.shape(0 if s.chance(0.1) else 1, 5 if s.chance(0.2) else 4)
+    shape = s.bulk(0 if s.chance(0.1) else 1, 5 if s.chance(0.2) else 4)
 
     def thinned() -> Shape:
         return tuple(1 if s.chance() else size for size in shape)
@@ -139,12 +139,12 @@ def _bitcast(s: Sketch) -> Tensor:
 @recipe("QUANTIZE", "float32 uint8 int8 int16", weight=3)
 def _quantize(s: Sketch) -> Tensor:
     targets = ("INT8", "INT16") if s.type == "INT16" else ("INT8", "UINT8", "INT16")
-    return s.apply(s.input(s.shape()), type=s.pick(*targets), span=SPAN)
+    return s.apply(s.input(s.bulk()), type=s.pick(*targets), span=SPAN)
 
 
 @recipe("DEQUANTIZE", "uint8 int8 int16 float16")
 def _dequantize(s: Sketch) -> Tensor:
-    return s.apply(s.input(s.shape()), type="FLOAT32")
+    return s.apply(s.input(s.bulk()), type="FLOAT32")
 
 
 @recipe("FAKE_QUANT")
@@ -154,7 +154,7 @@ def _fake_quant(s: Sketch) -> Tensor:
 
 @recipe("REAL IMAG COMPLEX_ABS", "complex64 complex128")
 def _complex_part(s: Sketch) -> Tensor:
-    return s.apply(s.input(s.shape()), type="FLOAT32" if s.type == "COMPLEX64" else "FLOAT64")
+    return s.apply(s.input(s.bulk()), type="FLOAT32" if s.type == "COMPLEX64" else "FLOAT64")
 
 
 @recipe("BUCKETIZE")

@@ -93,8 +93,7 @@ _LAYERS: tuple[Callable[[Sketch, Tensor], Tensor], ...] = (
 
 @recipe(NETWORK, "float32 uint8 int8 int16 float32-int8 float32-float16", weight=3)
 def _network(s: Sketch) -> list[Tensor]:
-    # Tiles, strips and threads come into play only on the larger ones.
-    shape = (1, s.size(24, 48), s.size(24, 48), s.channels()) if s.chance(0.25) else s.image(5, 16)
+    shape = (1, s.size(24, 48), s.size(24, 48), s.channels()) if s.is_large else s.image(5, 16)
     if s.is_quantized and s.chance(0.3):
         x = s.apply(s.input(shape, type="FLOAT32"), op="QUANTIZE", type=s.type, span=SPAN)
     else:
