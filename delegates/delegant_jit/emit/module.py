@@ -1,6 +1,6 @@
 """The module for a schedule: a function for each distinct stage, and an entry that Python can call."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 
 from delegant_jit.emit.contractions import emit_contraction
@@ -19,6 +19,7 @@ _EMITTERS = {"map": emit_map, "reduce": emit_reduce, "contract": emit_contractio
 _ATTRIBUTES = 'nounwind noinline "min-legal-vector-width"="512" "prefer-vector-width"="512"'
 # Shorter work keeps the GIL: getting it back from a busy thread would take a thousand times as long.
 _CYCLES_TO_RELEASE_GIL = 10_000
+_MOST_ITEMS = 32  # In one function: LLVM's time grows with the square of its length.
 
 
 @cache
@@ -93,20 +94,45 @@ class Module:
             self._names[key] = self._define(f"{stage.form}{len(self._names)}", parameters, body)
         addresses = ", ".join(f"ptr {self._address(f, view)}" for view in arguments)
         f.do(f"call void {self._names[key]}({addresses})")
-        # LLVM's time grows faster than a block's length.
-        f.do(f"br label %{(following := f.name())}")
-        f.begin(following)
 
     def _block(self, f: Function, items: Sequence[Item]) -> None:
+        items = list(self._flattened(items))
+        if len(items) > _MOST_ITEMS:
+            for start in range(0, len(items), _MOST_ITEMS):
+                self._part(f, items[start : start + _MOST_ITEMS])
+            return
         for item in items:
             if isinstance(item, Stage):
                 self._call(f, item)
             elif isinstance(item, Control):
                 getattr(self, f"_{item.kind}")(f, item)
-            elif min(len(item.tasks), self._threads) == 1:
-                self._block(f, [stage for task in item.tasks for stage in task])
             else:
                 self._share(f, item)
+
+    def _flattened(self, items: Sequence[Item]) -> Iterator[Item]:
+        for item in items:
+            if isinstance(item, Phase) and min(len(item.tasks), self._threads) < 2:
+                yield from self._flattened([each for task in item.tasks for each in task])
+            else:
+                yield item
+
+    def _routine(self, items: Sequence[Item]) -> str:
+        """The name of a function that runs these items on a frame."""
+        self._block(f := self._function(), items)
+        return self._define(f"routine{len(self._definitions)}", ["ptr %frame"], f)
+
+    def _part(self, f: Function, items: Sequence[Item]) -> None:
+        f.do(f"call void {self._routine(items)}(ptr %frame)")
+        if self._has_loops:
+            self._return_if_stopped(f, 0)
+
+    def _return_if_stopped(self, f: Function, cycles_spent: int) -> None:
+        stop, carry_on = f.name(), f.name()
+        stops = f.fresh(f"call i1 @must_stop(ptr %frame, i64 {cycles_spent})")
+        f.do(f"br i1 {stops}, label %{stop}, label %{carry_on}")
+        f.begin(stop)
+        f.do("ret void")
+        f.begin(carry_on)
 
     def _share(self, f: Function, phase: Phase) -> None:
         """With more tasks than threads, each thread gets a run of neighbours."""
@@ -115,8 +141,7 @@ class Module:
         for number, task in enumerate(phase.tasks):
             shares[number * count // len(phase.tasks)] += task
         for desk, share in enumerate(shares[1:], 1):
-            self._block(job := self._function(), share)
-            name = self._define(f"task{len(self._definitions)}", ["ptr %frame"], job)
+            name = self._routine(share)
             f.do(f"call void @post(ptr {self._word(f, frame.POOL)}, i64 {desk}, ptr {name}, ptr %frame)")
         self._block(f, shares[0])
         f.do(f"call void @join(ptr {self._word(f, frame.POOL)}, i64 {count - 1})")
@@ -147,17 +172,14 @@ class Module:
         f.forget()
 
     def _while(self, f: Function, control: Control) -> None:
-        self._has_loops, head, stop = True, f.name(), f.name()
+        self._has_loops, head = True, f.name()
         f.do(f"br label %{head}")
         f.begin(head)
         self._block(f, control.blocks[0])
         body, after = self._branch(f, control.scalar)
         f.begin(body)
         self._block(f, control.blocks[1])
-        spent = round(cycles([control], self._target)) + 1
-        stops = f.fresh(f"call i1 @must_stop(ptr %frame, i64 {spent})")
-        f.do(f"br i1 {stops}, label %{stop}, label %{head}")
-        f.begin(stop)
-        f.do("ret void")
+        self._return_if_stopped(f, round(cycles([control], self._target)) + 1)
+        f.do(f"br label %{head}")
         f.begin(after)
         f.forget()
