@@ -21,8 +21,10 @@ KERNEL, DENSE = (RNG.normal(0, 0.2, shape).astype(np.float32) for shape in ((3, 
 SAMPLES = RNG.uniform(-1, 1, (12, 1, 5, 5, 8)).astype(np.float32)
 INT8 = TargetSpec([OpsSet.TFLITE_BUILTINS_INT8])
 INT16 = TargetSpec([OpsSet.EXPERIMENTAL_TFLITE_BUILTINS_ACTIVATIONS_INT16_WEIGHTS_INT8])
+FLOAT16 = TargetSpec(supported_types=[np.float16])
 OPTIMIZED = {"optimizations": [Optimize.DEFAULT]}
 CALIBRATED = {"representative_dataset": lambda: ([sample] for sample in SAMPLES)}
+WRAPPED = {"representative_dataset": RepresentativeDataset(SAMPLES.__iter__)}
 
 
 def network(tf, x):
@@ -67,12 +69,12 @@ def ends(type):
         (OPTIMIZED, ("FLOAT32", "INT8"), np.float32, 0.03),
         ({"optimizations": {Optimize.OPTIMIZE_FOR_SIZE}}, ("FLOAT32", "INT8"), np.float32, 0.03),
         ({"post_training_quantize": True}, ("FLOAT32", "INT8"), np.float32, 0.03),
-        (OPTIMIZED | {"target_spec": TargetSpec(supported_types=[np.float16])}, ("FLOAT32", "FLOAT16"), np.float32, 1e-3),
+        (OPTIMIZED | {"target_spec": FLOAT16}, ("FLOAT32", "FLOAT16"), np.float32, 1e-3),
         (OPTIMIZED | CALIBRATED, ("INT8", "INT8"), np.float32, 0.05),
-        (OPTIMIZED | {"representative_dataset": RepresentativeDataset(SAMPLES.__iter__)}, ("INT8", "INT8"), np.float32, 0.05),
+        (OPTIMIZED | WRAPPED, ("INT8", "INT8"), np.float32, 0.05),
         (CALIBRATED | {"target_spec": INT8}, ("INT8", "INT8"), np.float32, 0.05),
         (OPTIMIZED | CALIBRATED | ends(constants.INT8), ("INT8", "INT8"), np.int8, 0.05),
-        (CALIBRATED | {"target_spec": INT8} | ends(constants.QUANTIZED_UINT8), ("INT8", "INT8"), np.uint8, 0.05),
+        (CALIBRATED | {"target_spec": INT8} | ends(np.uint8), ("INT8", "INT8"), np.uint8, 0.05),
         (OPTIMIZED | CALIBRATED | {"target_spec": INT16}, ("INT16", "INT8"), np.float32, 0.02),
         (OPTIMIZED | CALIBRATED | {"target_spec": INT16} | ends(np.int16), ("INT16", "INT8"), np.int16, 0.02),
     ],

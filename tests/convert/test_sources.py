@@ -275,8 +275,9 @@ def test_a_keras_file_converts_inside_a_version_1_graph(tf, keras, tmp_path):
 
 
 def test_a_keras_model_built_in_a_version_1_graph_needs_its_session(v1):
+    keras = pytest.importorskip("tf_keras")
     with pytest.raises(ValueError, match="from_session"):
-        TFLiteConverter.from_keras_model(repeating(pytest.importorskip("tf_keras")))
+        TFLiteConverter.from_keras_model(keras.Sequential([keras.layers.Dense(2, input_shape=[3])]))
 
 
 def test_graphviz_gets_the_graph_before_and_after_and_for_each_pass(graph_def, tmp_path):

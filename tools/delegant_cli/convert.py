@@ -96,8 +96,9 @@ def _rows(model: Model, side: str) -> list[TensorRow]:
     def row(key: str | None, tensor: Tensor) -> TensorRow:
         return TensorRow(key, tensor.name, tensor.type.lower(), tensor.shape_signature or tensor.shape)
 
-    entries = [(signature.key, signature.subgraph) for signature in model.signatures] or [(None, 0)]
-    return [row(key, tensor) for key, index in entries for tensor in getattr(model.subgraphs[index], side)]
+    graphs = {signature.key: model.subgraphs[signature.subgraph] for signature in model.signatures}
+    entries = graphs.items() or [(None, model.subgraphs[0])]
+    return [row(key, tensor) for key, graph in entries for tensor in getattr(graph, side)]
 
 
 def _shapes(context: click.Context, parameter: click.Parameter, given: Sequence[str]) -> dict[str, list[int]]:

@@ -18,7 +18,6 @@ from delegant_convert.editing.values import Op, Value, is_known, unknown_size
 COMPARISONS = frozenset(["EQUAL", "NOT_EQUAL", "LESS", "LESS_EQUAL", "GREATER", "GREATER_EQUAL"])
 ARITHMETIC = frozenset([
     "ADD", "SUB", "MUL", "DIV", "POW", "MAXIMUM", "MINIMUM", "SQUARED_DIFFERENCE", "FLOOR_DIV", "FLOOR_MOD",
-    "ATAN2",
 ])  # fmt: skip
 UNARY = frozenset([
     "ABS", "CEIL", "COS", "ELU", "ERF", "EXP", "FLOOR", "GELU", "HARD_SWISH", "LEAKY_RELU", "LOG", "LOGISTIC",
@@ -26,7 +25,7 @@ UNARY = frozenset([
     "TANH",
 ])  # fmt: skip
 _BROADCASTING = ARITHMETIC | COMPARISONS | {"LOGICAL_AND", "LOGICAL_OR", "SELECT_V2"}
-_SAME_SHAPE = UNARY | {"CAST", "LOGICAL_NOT", "SOFTMAX", "QUANTIZE", "DEQUANTIZE", "FAKE_QUANT"}
+_SAME_SHAPE = UNARY | {"ATAN2", "CAST", "LOGICAL_NOT", "SOFTMAX", "QUANTIZE", "DEQUANTIZE", "FAKE_QUANT"}
 _MOVES_FIRST_INPUT = {"GATHER", "STRIDED_SLICE", "SLICE", "RESHAPE", "UNPACK", "CAST", "SPLIT_V"}
 _MOVES_ALL_INPUTS = {"PACK", "CONCATENATION"}
 _TAKES_INDICES = {"GATHER", "GATHER_ND", "DYNAMIC_UPDATE_SLICE"}  # No guess at those may be out of range.
