@@ -1,5 +1,6 @@
 """Evaluates a stage's expressions for one vector of neighbouring elements."""
 
+import itertools
 from collections.abc import Sequence
 
 import numpy as np
@@ -79,7 +80,7 @@ def arithmetic(f: Function, op: str, *args: Vector) -> Vector:
 def folded(f: Function, op: str, vectors: Sequence[Vector], count: int) -> Vector:
     """Combines runs of neighbouring lanes, through a power of two of vectors, until `count` are left."""
     while len(vectors) * vectors[0].lanes > count:
-        pairs = list(zip(vectors[::2], vectors[1::2] or [None], strict=True))
+        pairs = list(itertools.zip_longest(vectors[::2], vectors[1::2]))
         total = vectors[0].lanes * min(len(vectors), 2)
         halves = [[f.shuffle(a, range(odd, total, 2), b) for odd in (0, 1)] for a, b in pairs]
         vectors = [arithmetic(f, op, *half) for half in halves]

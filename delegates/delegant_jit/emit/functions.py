@@ -9,7 +9,8 @@ from collections.abc import Callable, Sequence
 
 from delegant_jit.ir.expressions import Expr, Operand, constant, fma, maximum, select
 
-_EXP = (1.0, 0.99999953, 0.49999140, 0.16668115, 0.041898807, 0.0082615235)  # Within ln(2) / 2 of 0.
+# Within ln(2) / 2 of 0.
+_EXP = (1.0, 1.0, 0.49999989, 0.16666518, 0.041669534, 0.0083689218, 0.0013751408)
 # x * P(x^2) / Q(x^2), as far as the limit, where the function has reached 1.
 _TANH = (
     9.0,

@@ -153,7 +153,7 @@ class Module:
             self._block(f, control.blocks[0])
             return carried
 
-        f.loop(control.count, body)
+        f.loop(control.rounds, body)
 
     def _branch(self, f: Function, flag: View) -> tuple[str, str]:
         """Goes to the first label if the flag is set."""

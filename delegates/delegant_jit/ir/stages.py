@@ -64,7 +64,7 @@ class Stage(NamedTuple):
 class Control(NamedTuple):
     """Control flow, steered by one `scalar`.
 
-    "repeat" runs its block `count` times, and keeps the round's number in the scalar. "if" runs the first
+    "repeat" runs its block `rounds` times, and keeps the round's number in the scalar. "if" runs the first
     block where the scalar is true, else the second. "while" runs the first, which sets the scalar, and then
     both again for as long as it is true.
     """
@@ -72,7 +72,7 @@ class Control(NamedTuple):
     kind: str
     scalar: View
     blocks: tuple[tuple["Item", ...], ...]
-    count: int = 0
+    rounds: int = 0
 
 
 class Phase(NamedTuple):

@@ -44,7 +44,7 @@ def cycles(items: Sequence[Item], target: Target) -> float:
 
     def of(item: Item) -> float:
         if isinstance(item, Control):
-            return max(item.count, 1) * sum(cycles(block, target) for block in item.blocks)
+            return max(item.rounds, 1) * sum(cycles(block, target) for block in item.blocks)
         if isinstance(item, Phase):
             return sum(cycles(task, target) for task in item.tasks)
         return stage_cycles(item, target)
