@@ -10,6 +10,7 @@ from unittest import mock
 import numpy as np
 import pytest
 
+from delegant_jit.execute import frame
 from jit.harness import compiled, run_once, with_cores
 from jit.models import IMAGE, convolutions, one_op, run_script
 
@@ -70,6 +71,20 @@ def test_an_idle_worker_uses_no_processor_and_wakes_again(workers, expected):
     for _ in range(100):
         assert_right(interpreter, expected)
     assert time_at_rest() > used
+
+
+def test_workers_that_do_not_help_are_left_alone_for_a_while(expected):
+    with mock.patch("threading.Thread.start"):
+        assert_right(interpreter := compiled(CONTENT, num_threads=2), expected)
+    (pool,) = interpreter.host.resources.values()
+
+    def is_resting():
+        interpreter.invoke()
+        return pool.desks.view(np.int64)[0, frame.REST] > 0
+
+    assert any(is_resting() for _ in range(2000))
+    assert_right(interpreter, expected, -1)
+    assert not all(is_resting() for _ in range(10_000))
 
 
 def test_closing_at_any_moment_of_a_workers_life(workers, expected):

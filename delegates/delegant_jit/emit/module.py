@@ -144,7 +144,8 @@ class Module:
             name = self._routine(share)
             f.do(f"call void @post(ptr {self._word(f, frame.POOL)}, i64 {desk}, ptr {name}, ptr %frame)")
         self._block(f, shares[0])
-        f.do(f"call void @join(ptr {self._word(f, frame.POOL)}, i64 {count - 1})")
+        estimate = round(cycles(shares[-1], self._target))
+        f.do(f"call void @join(ptr {self._word(f, frame.POOL)}, i64 {count - 1}, i64 {estimate})")
 
     def _repeat(self, f: Function, control: Control) -> None:
         def body(turn: Index, carried: Carried) -> Carried:

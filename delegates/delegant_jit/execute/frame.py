@@ -9,6 +9,6 @@ SCRATCH, CONSTANTS, POOL, NONE, ON_FAILURE, START_WORKERS, THREAD_STATE, FLOAT_M
 TASK, TASK_FRAME = range(2)
 ASLEEP, STOP, LOCK = range(16, 19)
 DESK_WORDS = 32
-HAS_STARTED = 0  # On the caller's own desk, which is the first.
+HAS_STARTED, DEBT, REST = range(3)  # On the caller's own desk, which is the first.
 
 INTERRUPTED = -1  # The status of a run that a signal's handler ended.
