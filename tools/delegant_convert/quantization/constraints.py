@@ -35,9 +35,9 @@ _KINDS = {name: kind for kind, names in _NAMES.items() for name in names.split()
 
 # Our kernels have these forms, and LiteRT's do not.
 _NOT_IN_LITERT = {
-    "INT8": [],
-    "UINT8": ["EMBEDDING_LOOKUP", "FILL", "DYNAMIC_UPDATE_SLICE"],
-    "INT16": ["EMBEDDING_LOOKUP"],
+    "INT8": "",
+    "UINT8": "DYNAMIC_UPDATE_SLICE EMBEDDING_LOOKUP FILL REDUCE_PROD",
+    "INT16": "ARG_MAX ARG_MIN DEPTH_TO_SPACE EMBEDDING_LOOKUP REDUCE_PROD RELU_0_TO_1 RELU_N1_TO_1 SPACE_TO_DEPTH",
 }
 # These are written in integers only when float is ruled out.
 _LAST_RESORTS = {
@@ -98,8 +98,8 @@ def refusal(op: Op, type: str, integer_only: bool) -> str | None:
     """Why the op cannot run on activations of this type, if it cannot."""
     kind = kind_of(op)
     if op.name == "FAKE_QUANT":
-        return None if op.options["num_bits"] >= 8 else "it rounds to fewer than 8 bits"
-    if not kind or type not in reference.operators()[op.name].types or op.name in _NOT_IN_LITERT[type]:
+        return None if op.options["num_bits"] == 8 and type != "INT16" else f"its grid is not {type.lower()}'s"
+    if not kind or type not in reference.operators()[op.name].types or op.name in _NOT_IN_LITERT[type].split():
         return f"it has no {type.lower()} form"
     if op.name in _LAST_RESORTS and not integer_only:
         return _LAST_RESORTS[op.name]

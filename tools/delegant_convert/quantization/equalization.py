@@ -29,6 +29,7 @@ _TRANSPARENT = (
 # A channel takes this power of the room that it has. The rest is kept for values that the dataset lacks.
 _SHARE = 0.5
 _MOST_ROOM = 64
+_MARGIN = 2
 
 
 @dataclass
@@ -106,7 +107,7 @@ def equalize(region: Region, statistics: Mapping[Value, Statistics]) -> None:
     if not seen or not all(found.extent.is_finite for found in seen):
         return
     room = np.minimum.reduce([_room(found) for found in seen])
-    gains = (room**_SHARE).astype(np.float32)
+    gains = np.minimum(room**_SHARE, _worthwhile(region, room)).astype(np.float32)
     for found in seen:
         found.scale_channels(gains)
     for op in region.writers:
@@ -115,6 +116,22 @@ def equalize(region: Region, statistics: Mapping[Value, Statistics]) -> None:
             _scale(op, value, gains.reshape(-1, *(1,) * (value.rank - 1)) if is_first_axis else gains)
     for op in region.readers:
         _scale(op, op.inputs[1], np.repeat(1 / gains, op.inputs[1].dims[-1] // region.channels))
+
+
+def _worthwhile(region: Region, room: np.ndarray) -> np.ndarray:
+    """The gains past which the readers hear less of a channel's rounding than of the loud channels'.
+
+    A channel that is quiet by design has large weights to match. One that the dataset merely failed to
+    excite does not, and is left its room.
+    """
+    weights = np.zeros(region.channels)
+    for op in region.readers:
+        kernel = op.inputs[1].value
+        columns = kernel.reshape(-1, kernel.shape[-1])
+        squares = np.einsum("ij,ij->j", columns, columns).reshape(region.channels, -1).sum(axis=1)
+        weights += squares / (squares.sum() or 1)
+    loud = np.average(weights, weights=room**-2)
+    return np.asarray(np.maximum(_MARGIN * np.sqrt(weights / (loud or 1)), 1))
 
 
 def _room(statistics: Statistics) -> np.ndarray:

@@ -83,6 +83,8 @@ class _Job:
         program, settings = self.program, self.settings
         for draft in program.drafts:
             preparation.unpack_constants(draft)
+            if settings.mode != "float16":
+                preparation.use_dense_layers(draft, self._kept)
         self.reasons = dict.fromkeys(self._kept, placement.KEPT)
         if settings.activation_type != "FLOAT32":
             for draft in program.drafts:

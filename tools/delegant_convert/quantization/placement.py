@@ -16,6 +16,13 @@ def entry_drafts(program: Program) -> list[Draft]:
     return [program.drafts[index] for index in sorted({0, *(s.subgraph for s in program.signatures)})]
 
 
+def reducers(program: Program) -> list[Draft]:
+    """Bodies that only name an op for another to apply, and so must stay as they are."""
+    callers = (op for draft in program.drafts for op in draft.ops if op.name not in constraints.CARRIERS)
+    options = (item for op in callers if not op.is_custom for item in op.options.items())
+    return [program.drafts[index] for name, index in options if name.endswith("_subgraph_index") and name != "init_subgraph_index"]
+
+
 def refusals(program: Program, kept: Container[Op], settings: Settings) -> dict[Op, str]:
     """The ops that stay in float whatever is around them."""
     reasons = {}
@@ -29,6 +36,8 @@ def refusals(program: Program, kept: Container[Op], settings: Settings) -> dict[
                 reason := constraints.refusal(op, settings.activation_type, settings.integer_only)
             ):
                 reasons[op] = reason
+    for op in (op for draft in reducers(program) for op in draft.ops):
+        reasons.setdefault(op, "it is part of another op")
     for op in _steered_by_floats(program):
         reasons.setdefault(op, "rounding could keep its loop from ending")
     return reasons
@@ -88,7 +97,7 @@ def needing_ranges(program: Program, integer: Container[Op], settings: Settings)
     for draft in program.drafts:
         for op in (op for op in draft.ops if op in integer):
             found += [value for value in floats(op.inputs) if value.is_variable]
-            if not passes_through(op):
+            if not passes_through(op) and not (kind_of(op) is Kind.CLAMPS and draft.is_private(op.inputs[0])):
                 found += activations(op.inputs)
             for value in floats(op.outputs):
                 readers = value.consumers

@@ -80,7 +80,7 @@ def _measure(
             raise ValueError(f"{problem}. Give samples as (signature key, {{input name: array}}).")
         warnings.warn(f"{problem}, so its activations stay in float.", stacklevel=1)
     settings.progress(0, "Choosing ranges")
-    for region in regions:
+    for region in reversed(regions):
         equalization.equalize(region, calibration.statistics)
     chooser = RangeChooser(calibration, integer, plan.ranges, plan.type)
     for draft in program.drafts:

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from fnmatch import fnmatchcase
+from functools import cache
 
 import numpy as np
 
@@ -87,6 +88,18 @@ def respell(draft: Draft, kept: Collection[Op]) -> None:
             op.options["keep_dims"] = True
 
     draft.rewrite(rule)
+
+
+def use_dense_layers(draft: Draft, kept: Collection[Op]) -> None:
+    """FULLY_CONNECTED has a scale for each output channel, and BATCH_MATMUL only one."""
+    transposed = cache(lambda value: draft.constant(np.ascontiguousarray(value.value.T), name=value.name))
+    for op in draft.ops:
+        if op.name == "BATCH_MATMUL" and op not in kept and not op.options["adj_x"] and floats(op.outputs):
+            x, matrix = op.inputs
+            if matrix.data is not None and matrix.rank == 2:
+                _become(op, "FULLY_CONNECTED", x, matrix if op.options["adj_y"] else transposed(matrix))
+                op.inputs.append(None)  # type: ignore[arg-type]
+                op.options["keep_num_dims"] = len(x.shape or ()) != 2
 
 
 def _pools_everything(op: Op) -> bool:

@@ -12,7 +12,7 @@ from delegant.conventions.quantization import dequantize
 from delegant_convert.editing import Op, Program, Value, reference
 from delegant_convert.quantization.constraints import floats
 from delegant_convert.quantization.grids import Grid
-from delegant_convert.quantization.placement import entry_drafts
+from delegant_convert.quantization.placement import entry_drafts, reducers
 from delegant_convert.quantization.probe import Probe
 from delegant_convert.quantization.rewriting import Rewriter
 from delegant_convert.quantization.samples import Sample
@@ -82,7 +82,8 @@ def _stored_constant(value: Value) -> Value | None:
 class _Tracer:
     def __init__(self, program: Program, settings: Settings) -> None:
         trace: Trace = defaultdict(list)
-        values = {v for d in program.drafts for v in (*d.inputs, *(v for op in d.ops for v in op.outputs))}
+        drafts = set(program.drafts).difference(reducers(program))
+        values = {v for d in drafts for v in (*d.inputs, *(v for op in d.ops for v in op.outputs))}
         watched = {value for value in values if not value.dtype.hasobject and not _stored_constant(value)}
         self._probe = Probe(
             program, watched, lambda v, a: trace[v].append(a.copy()), False, settings.registerers
