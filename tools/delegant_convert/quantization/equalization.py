@@ -27,9 +27,9 @@ _TRANSPARENT = (
     "RESIZE_NEAREST_NEIGHBOR",
 )  # fmt: skip
 # A channel takes this power of the room that it has. The rest is kept for values that the dataset lacks.
-_SHARE = 0.5
-_MOST_ROOM = 64
-_MARGIN = 2
+_SHARE = 0.6
+_MOST_ROOM = 256
+_MARGIN = 3  # Rounding that is this much fainter than the loud channels' no longer counts.
 
 
 @dataclass

@@ -39,6 +39,9 @@ class Range(NamedTuple):
         lows, highs = zip(self, *others, strict=True)
         return Range(min(lows), max(highs))
 
+    def widened(self, factor: float) -> "Range":
+        return Range(min(self.low, 0) * factor, max(self.high, 0) * factor)
+
     def within(self, low: float, high: float) -> "Range":
         return Range(min(max(self.low, low), high), max(min(self.high, high), low))
 

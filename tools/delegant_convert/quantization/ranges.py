@@ -21,6 +21,17 @@ _TOLERATE_CLIPPING = (
 )  # fmt: skip
 _SHARING_LIMIT = 2  # Sharing a grid saves a rounding, and is worth up to this much coarser steps.
 _WIDE_HEADROOM = 2  # 16 bits can spare one for values past those of the dataset.
+# New inputs often pass the extremes of a tensor of which calibration saw fewer values than this. Such
+# tensors get headroom, for which the model's rounding noise as a whole may grow by a tenth.
+_SCARCE, _NOISE_BUDGET, _MOST_HEADROOM = 100_000, 0.1, 1.3
+
+
+def _computed_by(value: Value) -> Op | None:
+    """None for an input, whose range is the user's to know, and for what is joined from several tensors."""
+    source = value.producer
+    while source and passes_through(source):
+        source = floats(source.inputs)[0].producer
+    return source if source and kind_of(source) is not Kind.MOVES else None
 
 
 class RangeChooser:
@@ -30,6 +41,8 @@ class RangeChooser:
         self._statistics, self._lowest_peaks = calibration.statistics, calibration.lowest_peaks
         self._integer, self._stated, self._type = integer, stated, type
         self.ranges: dict[Value, Range] = {}
+        scarce = sum(found.count < _SCARCE for found in self._statistics.values())
+        self._headroom = min(math.sqrt(1 + _NOISE_BUDGET * len(self._statistics) / max(scarce, 1)), _MOST_HEADROOM)
 
     def sweep(self, draft: Draft) -> None:
         for value in [*(value for op in reversed(draft.ops) for value in op.outputs), *draft.inputs]:
@@ -63,30 +76,20 @@ class RangeChooser:
             bounds = self._logit_bounds(value, reader)
         elif reader.name == "ADD":
             bounds = self.term_bounds(value, reader)
-        own = self._own(value, bounds, reader.name in _TOLERATE_CLIPPING and self._may_clip(value))
+        own = self._own(value, bounds, reader.name in _TOLERATE_CLIPPING)
         if own and kind_of(reader) is Kind.BLENDS:
             return own.union(*filter(None, map(self.ranges.get, reader.outputs)))
         return own
 
-    def _may_clip(self, value: Value) -> bool:
-        """An input's range is the user's to know, and a joined tensor must hold each of its parts whole."""
-        source = value.producer
-        while source and passes_through(source):
-            source = floats(source.inputs)[0].producer
-        return source is not None and kind_of(source) is not Kind.MOVES
-
     def _own(self, value: Value, bounds: Range, clip: bool) -> Range | None:
         if not (statistics := self._statistics.get(value)):
             return None
-        found = statistics.extent
-        if self._type == "INT16" and value.producer:
-            limits = constraints.output_bounds(value.producer)
-            found = Range(min(found.low, 0) * _WIDE_HEADROOM, max(found.high, 0) * _WIDE_HEADROOM).within(
-                *limits
-            )
-        elif clip:
-            found = statistics.clipped(bounds)
-        return found.within(*bounds)
+        source = _computed_by(value)
+        is_wide, is_scarce = self._type == "INT16", statistics.count < _SCARCE
+        if (is_wide or is_scarce) and source:
+            found = statistics.extent.widened(_WIDE_HEADROOM if is_wide else self._headroom)
+            return found.within(*constraints.output_bounds(source)).within(*bounds)
+        return statistics.clipped(bounds) if clip and source else statistics.extent.within(*bounds)
 
     def _logit_bounds(self, value: Value, softmax: Op) -> Range:
         """Far enough below a row's highest logit, all of the row together counts for nothing."""

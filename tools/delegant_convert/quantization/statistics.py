@@ -19,8 +19,9 @@ _CLIPPING_COST = 16
 
 
 class Tally:
-    def __init__(self, channels: int) -> None:
+    def __init__(self, channels: int, may_be_negative: bool) -> None:
         self._channels, self._size = channels, channels * max(_SLOTS // channels, _LEAST_ROWS)
+        self._combiners = (np.maximum, np.add, np.minimum)[: 3 if may_be_negative else 2]
         self._slots: list[np.ndarray] = []
         self._pending: list[np.ndarray] = []
         self._pending_size = self._count = 0
@@ -43,7 +44,7 @@ class Tally:
         return flat[end:]
 
     def _merge(self, rounds: np.ndarray) -> None:
-        for place, combine in enumerate((np.minimum, np.maximum, np.add)):
+        for place, combine in enumerate(self._combiners):
             found = combine.reduce(rounds) if len(rounds) > 1 else rounds[0]
             if place == len(self._slots):
                 self._slots.append(found.copy())
@@ -58,7 +59,8 @@ class Tally:
         if not self._count:
             self.add(np.zeros(self._channels, np.float32))
         self._merge(np.concatenate(self._pending)[None])
-        lows, highs, sums = (slots.reshape(-1, self._channels) for slots in self._slots)
+        highs, sums, *rest = (slots.reshape(-1, self._channels) for slots in self._slots)
+        lows = rest[0] if rest else np.zeros_like(highs[:1])
         means = sums.sum(axis=0, dtype=np.float64) / (self._count // self._channels)
         return Statistics(lows, highs, means.astype(np.float32), self._count, self._shape)
 
@@ -78,7 +80,7 @@ class Statistics:
     def clipped(self, bounds: Range) -> Range:
         """The range within `bounds` for which rounding to 8 bits and clipping cost least together."""
         low, high = self.extent.within(*bounds)
-        if not 0 < high - low < math.inf or self.count <= self.highs.size:
+        if not 0 < high - low < math.inf:
             return Range(low, high)
         unit = max(-low, high)  # Squares of the raw values might not fit float32.
         ends = [max(end / unit, 0) for end in (-low, high)]
