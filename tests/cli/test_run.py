@@ -249,6 +249,8 @@ def test_a_segmentation_gives_each_labels_share():
     model = models.with_metadata(builder.graph(classes), labels="sky\nsea\nsand")
     top = run(model, np.eye(3)[[[2, 2], [2, 0]]]).top
     assert [(found.label, found.score) for found in top] == [("sand", 0.75), ("sky", 0.25)]
+    unlabelled = run(builder.to_bytes(classes), np.eye(3)[[[2, 2], [2, 0]]]).top
+    assert [(found.index, found.score) for found in unlabelled] == [(2, 0.75), (0, 0.25)]
 
 
 @pytest.mark.filterwarnings("ignore:The model does not say")

@@ -86,7 +86,7 @@ class Labeller:
             if values.dtype.kind == "f" and values.size == count:
                 scores = values.ravel()
                 best = np.argsort(-scores, kind="stable")[:top]
-            elif labels and (values.dtype.kind != "f" or values.shape[-1] == count):
+            elif values.dtype.kind != "f" or (labels and values.shape[-1] == count):
                 scores, best = _summary(values, count, top)
             else:
                 continue
