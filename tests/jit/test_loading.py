@@ -57,6 +57,21 @@ def test_llvm_links_what_is_not_elf(monkeypatch):
     np.testing.assert_array_equal(run_once(compiled(convolutions()), IMAGE), expected)
 
 
+@needs_proc
+def test_llvm_compiles_again_after_shedding_its_pages():
+    script = """
+    from delegant_jit.emit.llvm import shed_pages
+    def resident():
+        return int(open("/proc/self/statm").read().split()[1])
+    for op in ("NEG", "ABS"):
+        print(run(Interpreter(model_content=one_op(op, x := np.float32([2])), strict_delegates=True), x)[0])
+        before = resident()
+        shed_pages()
+        assert resident() < before
+    """
+    assert run_script(script, DELEGANT_CACHE_DIR=os.devnull) == ["-2.0", "2.0"]
+
+
 def executable_bytes():
     rows = [line.split() for line in Path("/proc/self/maps").read_text().splitlines()]
     spans = [[int(end, 16) for end in row[0].split("-")] for row in rows if "x" in row[1] and row[4] == "0"]

@@ -1,13 +1,16 @@
 """From LLVM's text form to object code. Importing this loads LLVM."""
 
+import ctypes
+import mmap
 import os
 import threading
+from contextlib import suppress
 
 from llvmlite import binding
 
 from delegant_jit.targets import Target, host_machine
 
-__all__ = ["binding", "object_code", "target_machine"]
+__all__ = ["binding", "object_code", "shed_pages", "target_machine"]
 
 binding.initialize_native_target()
 binding.initialize_native_asmprinter()
@@ -51,3 +54,14 @@ def object_code(text: str, target: Target) -> bytes:
         module.triple, module.data_layout = machine.triple, str(machine.target_data)
         module.verify()
         return bytes(machine.emit_object(module))
+
+
+def shed_pages() -> None:
+    """Takes LLVM's own machine code out of resident memory. Linux maps it in again if it is needed."""
+    with suppress(FileNotFoundError), open("/proc/self/maps", "rb") as mappings:
+        for line in mappings:
+            if b" r-xp " in line and line.endswith(b"/libllvmlite.so\n"):
+                start, end = (int(address, 16) for address in line.split()[0].split(b"-"))
+                ctypes.pythonapi.madvise(
+                    ctypes.c_void_p(start), ctypes.c_size_t(end - start), mmap.MADV_DONTNEED
+                )

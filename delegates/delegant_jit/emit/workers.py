@@ -4,8 +4,8 @@ Each worker watches a desk of its own, so it gets the same part of one layer aft
 part in its cache. The caller never waits for a worker to turn up: it takes any task still lying on a desk
 itself. So a worker that is asleep or descheduled costs only its help.
 
-One that loses its core in the middle of a task does hold the caller up. So the pool keeps a ledger, in cycles,
-of what its workers cost and save. While they do not pay, the caller works alone.
+One that loses its core in the middle of a task does hold the caller up. So the pool keeps a ledger of
+what its workers cost and save, in cycles. While they do not pay, the caller works alone.
 """
 
 import os

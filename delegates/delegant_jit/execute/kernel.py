@@ -16,6 +16,7 @@ from delegant_jit.lower import Lowered, lower
 from delegant_jit.targets import Target
 
 _HEADER = struct.Struct("<Q?")  # Before the object code: the scratch memory's size, and if it uses threads.
+_LARGE_CONSTANTS = 16 << 20  # Packing them sets the peak of memory, to which LLVM should not add.
 
 
 class Executable:
@@ -26,10 +27,13 @@ class Executable:
 
         def compiled() -> bytes:
             from delegant_jit.emit.codegen import listing
-            from delegant_jit.emit.llvm import object_code
+            from delegant_jit.emit.llvm import object_code, shed_pages
 
             text, *header = listing(lowered, {**places, **slots}, threads)
-            return _HEADER.pack(*header) + object_code(text, lowered.program.target)
+            code = object_code(text, lowered.program.target)
+            if size > _LARGE_CONSTANTS:
+                shed_pages()
+            return _HEADER.pack(*header) + code
 
         payload = cached(key, compiled)
         self.scratch_bytes, self.uses_threads = _HEADER.unpack_from(payload)
