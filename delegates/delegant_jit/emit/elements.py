@@ -1,7 +1,7 @@
 """Evaluates a stage's expressions for one vector of neighbouring elements."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -24,6 +24,8 @@ _INTEGER_OPCODES = {
 # Any other operation on floats is the intrinsic of its own name. Some of those call the C library.
 _FLOAT_INTRINSICS = {"abs": "fabs", "fma": "fmuladd"}
 _UNSIGNED = ("u8", "bool")
+
+Number = float | Vector  # The second is an argument of the function.
 
 
 def pointer(view: View) -> str:
@@ -104,10 +106,14 @@ def cast(f: Function, value: Vector, dtype: str) -> Vector:
     return f.convert(("zext" if sign == "u" else "sext") if wider else "trunc", value, dtype)
 
 
-def _clamped(f: Function, value: Vector, low: float, high: float) -> Vector:
+def _number(f: Function, number: Number, dtype: str) -> Vector:
+    return cast(f, number, dtype) if isinstance(number, Vector) else literal(number, dtype)
+
+
+def _clamped(f: Function, value: Vector, low: Number, high: Number) -> Vector:
     """NaN becomes `low`."""
-    raised = arithmetic(f, "max", value, literal(low, value.dtype))
-    return arithmetic(f, "min", raised, literal(high, value.dtype))
+    raised = arithmetic(f, "max", value, _number(f, low, value.dtype))
+    return arithmetic(f, "min", raised, _number(f, high, value.dtype))
 
 
 def _saturated(f: Function, value: Vector, dtype: str) -> Vector:
@@ -116,8 +122,24 @@ def _saturated(f: Function, value: Vector, dtype: str) -> Vector:
     return cast(f, _clamped(f, value, limits.min, limits.max), dtype)
 
 
-def _plus(f: Function, value: Vector, number: int) -> Vector:
-    return arithmetic(f, "+", value, literal(number, value.dtype)) if number else value
+def _plus(f: Function, value: Vector, number: Number) -> Vector:
+    return arithmetic(f, "+", value, _number(f, number, value.dtype)) if number else value
+
+
+def _packed(f: Function, wholes: Vector, dtype: str, finish: Callable[[Vector], Vector]) -> Vector:
+    """Narrows two AVX-512 vectors in a third of the work that LLVM would choose, by ordering them last.
+
+    Each of its packing instructions alternates between its operands every 8 bytes.
+    """
+    halves = [f.shuffle(wholes, range(start, start + 16)) for start in (0, 16)]
+    narrow = finish(f.intrinsic("llvm.x86.avx512.packssdw.512", halves, "i16", 32))
+    if dtype != "i16":
+        narrow = f.intrinsic(
+            f"llvm.x86.avx512.pack{'u' if dtype == 'u8' else 's'}swb.512", [narrow] * 2, dtype, 64
+        )
+    return f.shuffle(
+        narrow, [lane % 16 // 4 * narrow.lanes // 4 + lane // 16 * 4 + lane % 4 for lane in range(32)]
+    )
 
 
 class Point:
@@ -141,7 +163,7 @@ class Point:
     def _evaluate(self, expr: Expr) -> Vector:
         f, op = self.f, expr.op
         if op == "constant":
-            return literal(expr.detail, expr.dtype)
+            return _number(f, expr.detail, expr.dtype)
         if op == "result":
             assert self.result
             return self.result
@@ -180,9 +202,12 @@ class Point:
             else _plus(f, cast(f, cast(f, value, "i32" if value.dtype == "f32" else dtype), dtype), by)
         )
 
-    def _rounded(self, value: Vector, dtype: str, by: int, low: int, high: int, bounded: bool) -> Vector:
+    def _rounded(
+        self, value: Vector, dtype: str, by: Number, low: Number, high: Number, bounded: bool
+    ) -> Vector:
         f = self.f
-        narrow = BYTES[dtype] <= 2 and -(2**15) <= low <= high < 2**15
+        fits = all(isinstance(bound, Vector) or -(2**15) <= bound < 2**15 for bound in (low, high))
+        narrow = BYTES[dtype] <= 2 and fits
         if not (bounded and narrow):
             value = _clamped(f, value, low, high)
         if f.target.machine == "x86_64" and value.lanes >= 4:
@@ -191,8 +216,13 @@ class Point:
             whole = cast(f, f.generic("rint", value), "i32")
         if not narrow:
             return cast(f, _plus(f, whole, by), dtype)
-        words = _saturated(f, whole, "i16")  # Twice as many to a register from here on.
-        words = _plus(f, _clamped(f, words, low, high) if bounded else words, by)
+
+        def finish(words: Vector) -> Vector:  # Twice as many to a register as before.
+            return _plus(f, _clamped(f, words, low, high) if bounded else words, by)
+
+        if f.target.machine == "x86_64" and whole.lanes == 2 * f.target.lanes == 32:
+            return _packed(f, whole, dtype, finish)
+        words = finish(_saturated(f, whole, "i16"))
         return words if dtype == "i16" else _saturated(f, words, dtype)
 
     def _stride(self, view: View) -> int:

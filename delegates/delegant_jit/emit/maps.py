@@ -10,7 +10,7 @@ _MOST_SIDE = 8  # Of a transposed tile.
 
 
 def emit_map(f: Function, stage: Stage) -> None:
-    nodes = list({node: None for store in stage.stores for node in store.expr.nodes()})
+    nodes = stage.nodes()
     loads = [node for node in nodes if node.op == "load" and not node.args]
     strided = [node for node in loads if node.detail.strides[-1] not in (-1, 0, 1)]
     for axis, size in enumerate(stage.shape[:-1]):

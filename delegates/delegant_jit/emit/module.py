@@ -1,16 +1,16 @@
 """The module for a schedule: a function for each distinct stage, and an entry that Python can call."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from functools import cache
 
 from delegant_jit.emit.contractions import emit_contraction
 from delegant_jit.emit.entry import entry, loop_check
 from delegant_jit.emit.function import Carried, Function, Index
 from delegant_jit.emit.maps import emit_map
 from delegant_jit.emit.reductions import emit_reduce
+from delegant_jit.emit.sharing import Call, Routine, calls_for
 from delegant_jit.emit.workers import caller_functions
 from delegant_jit.execute import frame
-from delegant_jit.ir.stages import Control, Item, Phase, Stage
+from delegant_jit.ir.stages import Control, Item, Phase, Stage, stages_in
 from delegant_jit.ir.views import BYTES, Buffer, View
 from delegant_jit.layout.costs import cycles
 from delegant_jit.targets import Target
@@ -22,35 +22,18 @@ _CYCLES_TO_RELEASE_GIL = 10_000
 _MOST_ITEMS = 32  # In one function: LLVM's time grows with the square of its length.
 
 
-@cache
-def _parameter(number: int, dtype: str) -> Buffer:
-    return Buffer(number, "parameter", dtype, 0)
-
-
-def _parameterized(stage: Stage) -> tuple[Stage, list[View]]:
-    """The stage in terms of pointer arguments, and what to pass. Stages that differ only there share code."""
-    passed: dict[object, tuple[int, View]] = {}
-
-    def change(view: View) -> View:
-        if view.buffer.kind == "none":
-            return view
-        number, base = passed.setdefault((view.buffer, view.strides, view.moves), (len(passed), view))
-        return View(_parameter(number, view.buffer.dtype), view.offset - base.offset, view.strides)
-
-    return stage.remapped(change, stage.shape), [view for _, view in passed.values()]
-
-
 class Module:
     def __init__(self, target: Target, places: Mapping[Buffer, int], status: View, threads: int) -> None:
         """`places` has each buffer's offset, or for an external one, its position among those."""
         self._target, self._places, self._status, self._threads = target, places, status, threads
         self._declarations: set[str] = set()
         self._definitions: list[str] = []
-        self._names: dict[str, str] = {}
+        self._calls: dict[int, Call] = {}
+        self._names: dict[Routine, str] = {}
         self._has_loops = self.uses_threads = False
 
     def text(self, items: Sequence[Item]) -> str:
-        f = self._function()
+        f, self._calls = self._function(), calls_for(stages_in(items))
         self._block(f, items)
         self._define("run", ["ptr %frame"], f)
         target, status = self._target, frame.EXTERNALS + self._places[self._status.buffer]
@@ -87,13 +70,13 @@ class Module:
         return f.address(base, at, "i8")
 
     def _call(self, f: Function, stage: Stage) -> None:
-        shared, arguments = _parameterized(stage)
-        if (key := repr(shared)) not in self._names:
-            _EMITTERS[stage.form](body := self._function(), shared)
-            parameters = [f"ptr %p{number}" for number in range(len(arguments))]
-            self._names[key] = self._define(f"{stage.form}{len(self._names)}", parameters, body)
-        addresses = ", ".join(f"ptr {self._address(f, view)}" for view in arguments)
-        f.do(f"call void {self._names[key]}({addresses})")
+        routine, views, numbers = self._calls[id(stage)]
+        if routine not in self._names:
+            _EMITTERS[stage.form](body := self._function(), routine.stage)
+            parameters = [*(f"ptr %p{number}" for number in range(len(views))), *map(str, routine.numbers)]
+            self._names[routine] = self._define(f"{stage.form}{len(self._names)}", parameters, body)
+        arguments = [*(f"ptr {self._address(f, view)}" for view in views), *map(str, numbers)]
+        f.do(f"call void {self._names[routine]}({', '.join(arguments)})")
 
     def _block(self, f: Function, items: Sequence[Item]) -> None:
         items = list(self._flattened(items))

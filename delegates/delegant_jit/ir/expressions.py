@@ -1,7 +1,7 @@
 """What a stage computes for each element."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +11,7 @@ COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
 CURVES = ("exp", "log", "tanh", "logistic", "gelu", "tanh_gelu")  # Some fifteen operations each.
 
 
-@dataclass(slots=True, eq=False, repr=False)
+@dataclass(slots=True, eq=False)
 class Expr:
     """Never changed once made. Arithmetic is never contracted or reordered: `fma` must be asked for."""
 
@@ -19,11 +19,6 @@ class Expr:
     dtype: str
     args: tuple["Expr", ...] = ()
     detail: Any = None
-
-    def __repr__(self) -> str:
-        """Spells out the whole expression, so equal text means equal code."""
-        places = {node: place for place, node in enumerate(self.nodes())}
-        return " ".join(f"{e.op}:{e.dtype}{[places[arg] for arg in e.args]}{e.detail}" for e in places)
 
     def apply(self, op: str, *others: "Operand", detail: Any = None) -> "Expr":
         args = (
@@ -81,15 +76,8 @@ class Expr:
     def unshifted(self) -> tuple["Expr", int]:
         return (self.args[0], self.detail) if self.op == "shift" else (self, 0)
 
-    def nodes(self) -> Iterator["Expr"]:
-        """Each distinct subexpression once, in a fixed order."""
-        seen, stack = {self}, [self]
-        while stack:
-            yield (expr := stack.pop())
-            for arg in expr.args:
-                if arg not in seen:
-                    seen.add(arg)
-                    stack.append(arg)
+    def nodes(self) -> list["Expr"]:
+        return nodes_of([self])
 
     def views(self) -> list[View]:
         return [expr.detail for expr in self.nodes() if expr.op in ("load", "index")]
@@ -119,6 +107,17 @@ class Expr:
 
 Operand = Expr | float
 NOWHERE = Buffer(-1, "none", "i32", 0)
+
+
+def nodes_of(roots: Sequence[Expr]) -> list[Expr]:
+    """Each distinct subexpression once, in a fixed order."""
+    found = list(seen := dict.fromkeys(roots))
+    for expr in found:
+        for arg in expr.args:
+            if arg not in seen:
+                seen[arg] = None
+                found.append(arg)
+    return found
 
 
 def _is(operand: Operand, number: int) -> bool:

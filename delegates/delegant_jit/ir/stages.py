@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from delegant import Shape
-from delegant_jit.ir.expressions import Expr
+from delegant_jit.ir.expressions import Expr, nodes_of
 from delegant_jit.ir.views import Buffer, View
 from delegant_jit.targets import Dot
 
@@ -41,8 +41,23 @@ class Stage(NamedTuple):
     def expressions(self) -> list[Expr]:
         return [*self.operands, *([self.start] if self.start else []), *(store.expr for store in self.stores)]
 
+    def nodes(self) -> list[Expr]:
+        return nodes_of(self.expressions())
+
+    def outline(self, detail: Callable[[Expr], object]) -> tuple[object, ...]:
+        """All that decides the stage's code, given what is to stand for each node's detail."""
+        places = {node: place for place, node in enumerate(self.nodes())}
+        nodes = tuple((e.op, e.dtype, detail(e), *[places[arg] for arg in e.args]) for e in places)
+        roots = len(self.operands), bool(self.start), *[places[root] for root in self.expressions()]
+        bare = self._replace(stores=(), operands=(), start=None)
+        return *bare, tuple(view for view, _ in self.stores), roots, nodes
+
+    def __repr__(self) -> str:
+        """Spells out everything, so equal text means equal code."""
+        return repr(self.outline(lambda node: node.detail))
+
     def reads(self) -> list[View]:
-        return [view for expr in self.expressions() for view in expr.views()]
+        return [node.detail for node in self.nodes() if node.op in ("load", "index")]
 
     def views(self) -> list[View]:
         return [*(store.view for store in self.stores), *self.reads()]

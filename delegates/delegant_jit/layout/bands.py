@@ -47,7 +47,7 @@ class Strip:
         self.volume = math.prod(stage.shape) * len(stage.stores)
         self.rows = 1 if self.axis is None else stage.shape[self.axis]
         self.write = _united([self._reach(view) for view, _ in stage.stores])[0]
-        nodes = [node for expr in stage.expressions() for node in expr.nodes()]
+        nodes = stage.nodes()
         self.reads = _united(
             [self._reach(node.detail, bool(node.args)) for node in nodes if node.op == "load"]
         )

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from delegant_jit.ir.expressions import CURVES, Expr
+from delegant_jit.ir.expressions import CURVES, Expr, nodes_of
 from delegant_jit.ir.stages import Control, Item, Phase, Stage
 from delegant_jit.ir.views import BYTES
 from delegant_jit.targets import L2_BYTES, Target
@@ -16,7 +16,7 @@ L2_PER_BYTE, L3_PER_BYTE = 1 / 32, 1 / 14
 
 
 def _operation_cycles(exprs: Sequence[Expr]) -> float:
-    nodes = {node for expr in exprs for node in expr.nodes() if node.op != "constant"}
+    nodes = [node for node in nodes_of(exprs) if node.op != "constant"]
     lookups = [node.args[0].dtype for node in nodes if node.op == "load" and node.args]
     costly = sum(node.op in CURVES for node in nodes) + lookups.count("i32")
     return len(nodes) / 2 + 6 * costly + 2 * len(lookups)

@@ -62,7 +62,7 @@ def _winograd_size(op: Weighted, axes: Sequence[Axis], weights: Weights) -> int:
     target, (channels, columns) = op.program.target, weights.array.shape[-2:]
     if op.input.dtype == "i16":
         return 0
-    dot = target.quantized_dot if weights.fit_bytes else target.word_dot
+    dot = target.quantized_dot if weights.suit_byte_dot else target.word_dot
     if op.kind != "integer" and not op.quantizes(9 * channels):
         dot = FLOAT_DOT
     return winograd.tile_size(op.program, dot, axes, op.input.shape[0], channels, columns)
