@@ -7,12 +7,14 @@ tangles through WHILE, IF and variables.
 
 import numpy as np
 
-from delegant import GraphBuilder
+from delegant import GraphBuilder, Quantization, Tensor
 from delegant_conformance.generated import generate, seeded
+from delegant_conformance.recipes import RECIPES
 from delegant_conformance.recipes.arithmetic import unary
 from delegant_conformance.recipes.layers import convolve, dense
 from delegant_conformance.recipes.movement import resized
 from delegant_conformance.sketch import SPAN, Sketch
+from delegant_conformance.values import stored_bounds
 
 QUANTIZED_FORMS = ("int8", "uint8", "int16")
 FORMS = {
@@ -322,6 +324,27 @@ def case_of(name, seed=0):
         return generate(name, seed)
     sketch = Sketch(kind, form, seeded(seed, name))
     return sketch.case(name, _KINDS[kind](sketch), is_network=kind != "loop")
+
+
+class _Extreme(Sketch):
+    """Scales far apart, any zero point, and more channels than one tile of registers holds."""
+
+    def quantization(self, span, type=None):
+        if (usual := super().quantization(span, type)) is None:
+            return None
+        ends = stored_bounds(type or self.type)
+        zero = 0 if (type or self.type) == "INT16" else self.pick(*ends, self.size(*ends), usual.zero_point)
+        return Quantization.of(usual.scale * self.pick(1, 2 ** self.rng.uniform(-6, 6)), zero)
+
+    def channels(self):
+        return self.pick(super().channels(), self.size(1, 40), self.size(65, 200))
+
+
+def extreme_case(name, seed=0):
+    op, form, _ = name.split("/")
+    sketch = _Extreme(op, form, seeded(seed, name))
+    made = (_KINDS.get(op) or RECIPES[op].draw)(sketch)
+    return sketch.case(name, [made] if isinstance(made, Tensor) else made, is_network=op == "tangle")
 
 
 def names(kind, count, forms=None):
