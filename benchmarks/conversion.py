@@ -76,14 +76,14 @@ def best_times(contents, sample, seconds):
     return best
 
 
-def compare(name, model, source, mode, settings):
+def compare(name, model, source, kind, mode, settings):
     *dataset, sample = networks.samples(model, 1 + settings.samples * (mode == "int8"))
-    ours, our_seconds = converted(delegant_convert, source, settings.source, dataset)
+    ours, our_seconds = converted(delegant_convert, source, kind, dataset)
     expected = np.asarray(model(sample))
     errors = [error_of(prepared(module, ours, sample), expected) for module in (litert, delegant)]
     print(f"{name:18} {mode:5} {errors[0]:8.1e} {errors[1]:8.1e} {our_seconds:8.2f}", end="", flush=True)
     try:
-        theirs, their_seconds = converted(tf.lite, source, settings.source, dataset)
+        theirs, their_seconds = converted(tf.lite, source, kind, dataset)
         our_run, their_run = best_times([ours, theirs], sample, settings.seconds)
     except Exception as error:  # Its converter refuses some recurrent layers, and has no public error type.
         print(f"  TensorFlow's conversion failed: {type(error).__name__}", flush=True)
@@ -99,7 +99,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=networks.DEFAULT, metavar="NETWORK")
     parser.add_argument("--keras", choices=["tf_keras", "keras"], default="tf_keras")
-    parser.add_argument("--source", choices=["function", "keras", "saved_model"], default="function")
+    parser.add_argument("--source", choices=["function", "keras", "saved_model"])
     parser.add_argument("--modes", nargs="+", choices=["float", "int8"], default=["float", "int8"])
     parser.add_argument("--samples", type=int, default=20, help="for calibration")
     parser.add_argument("--seconds", type=float, default=2, help="to time each pair of files for")
@@ -113,10 +113,13 @@ def main():
     print(f"{'':24}   LiteRT Delegant     ours       TF  ratio      ours       TF  ratio")
     for name in settings.names:
         model = networks.build(keras, name)
+        # TensorFlow is quickest from a function. From one, though, it leaves an LSTM a slow loop, and
+        # crashes when it calibrates that.
+        kind = settings.source or ("saved_model" if networks.is_recurrent(name) else "function")
         with tempfile.TemporaryDirectory() as folder:
-            source = source_of(model, settings.source, folder)
+            source = source_of(model, kind, folder)
             for mode in settings.modes:
-                compare(name, model, source, mode, settings)
+                compare(name, model, source, kind, mode, settings)
 
 
 if __name__ == "__main__":

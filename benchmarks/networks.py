@@ -14,6 +14,10 @@ def encoder(keras, batch, depth=4, width=256, tokens=128):
     return keras.Model(inputs, x)
 
 
+def is_recurrent(name):
+    return "LSTM" in name or "GRU" in name
+
+
 def recurrent(keras, batch, name):
     """Named LSTM, GRU, BiLSTM or BiGRU, with -STEPS-UNITS after it if those are not 64 and 128."""
     kind, *sizes = name.split("-")
@@ -44,7 +48,7 @@ def build(keras, name, batch=1):
     keras.utils.set_random_seed(0)
     if name.startswith("Encoder"):
         return encoder(keras, batch, *map(int, name.split("-")[1:]))
-    return recurrent(keras, batch, name) if "LSTM" in name or "GRU" in name else application(keras, name)
+    return recurrent(keras, batch, name) if is_recurrent(name) else application(keras, name)
 
 
 def samples(model, count, seed=0):

@@ -44,6 +44,12 @@ GROUPS = {
         tf.compat.v1.where(x[:, 0, 0, 0] > 0, x, -x), tf.bitcast(x, tf.int32), tf.cast(x, tf.int64) + 2**40,
         tf.raw_ops.Bucketize(input=x, boundaries=[-1.0, 0.5]), x * tf.cast(tf.shape(x)[1] / 4, tf.float32),
     ],
+    "types that kernels lack": lambda tf, x: [
+        (pixels := tf.cast(ints(tf, x) + 100, tf.uint8)) * 3 - 7, pixels // 3 > 33, tf.reduce_sum(pixels, 1),
+        tf.abs(tf.cast(ints(tf, x), tf.int8)), *tf.split(x > 0, 2, 1), *tf.split(x > 0, [1, 3], 2),
+        *tf.unstack(wide := tf.cast(x * 3, tf.int64), axis=2), tf.abs(wide), tf.argmin(wide, 1),
+        tf.transpose(tf.maximum((x + 1) * 0.0, W[:, 0]) + 1),
+    ],
     "reductions": lambda tf, x: [
         tf.reduce_sum(x, [1, -1]), tf.reduce_mean(x), tf.reduce_max(x, 2, True), tf.reduce_min(x, 0),
         tf.reduce_prod(x, -1), tf.reduce_any(x > 1, 1), tf.reduce_all(x < 1, 3), tf.argmax(x, 1),

@@ -18,6 +18,16 @@ if TYPE_CHECKING:
 Size = int | Value  # A number where it is known, and otherwise a scalar that holds it.
 
 _SMALL = 64
+_CALCULATING = shapes.ARITHMETIC | shapes.COMPARISONS | {
+    "ABS", "NEG", "SIGN", "SUM", "MEAN", "REDUCE_PROD", "CUMSUM", "ARG_MAX", "ARG_MIN",
+}  # fmt: skip
+
+
+def _needs_int32(name: str, operands: list[Value]) -> str | None:
+    """The type to widen. LiteRT computes only on quantized short integers, and cannot split booleans."""
+    if name in _CALCULATING and operands[0].type in ("INT8", "UINT8", "INT16", "UINT16"):
+        return operands[0].type
+    return "BOOL" if name in ("SPLIT", "SPLIT_V") and any(x.type == "BOOL" for x in operands) else None
 
 
 class Emitter:
@@ -47,6 +57,8 @@ class Emitter:
     ) -> list[Value]:
         """A builtin with one output for each of `types`."""
         operands = self._operands(inputs)
+        if narrow := _needs_int32(name, operands):
+            return self._widened(name, operands, types, options, narrow)
         key = (name, *operands, *types, *options.items())
         outputs: list[Value] | None = self.known.get(key)
         if outputs is not None:
@@ -66,6 +78,14 @@ class Emitter:
         if reference.is_pure(op):
             self.known[key] = outputs
         return outputs
+
+    def _widened(
+        self, name: str, operands: list[Value], types: Sequence[str | None], options: Any, narrow: str
+    ) -> list[Value]:
+        wanted = [type or shapes.result_type(name, operands) for type in types]
+        inputs = [self.cast(x, "INT32") if x.type == narrow else x for x in operands]
+        results = self.ops(name, inputs, ["INT32" if type == narrow else type for type in wanted], **options)
+        return list(map(self.cast, results, wanted))
 
     def _operands(self, inputs: Iterable[Operand]) -> list[Any]:
         return [x if x is None or isinstance(x, Value) else self.constant(x) for x in inputs]

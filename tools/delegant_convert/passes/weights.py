@@ -59,6 +59,9 @@ def merge_arithmetic(draft: Draft) -> bool:
             )
         if (values == (op.name == "MUL")).all():
             return x
+        if op.name == "MUL" and values.size == 1 and not values and x.shape and x.shape[-1] > 1:
+            # LiteRT's XNNPACK takes a product with one zero for a scalar, and so loses its shape.
+            return draft.op("MUL", x, np.zeros(x.shape[-1], np.float32))
         if not draft.is_private(x):
             return None
         if same := _with_constant(x.producer, op.name):

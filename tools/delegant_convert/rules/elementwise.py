@@ -12,7 +12,7 @@ from delegant_convert.lowering.ruleset import builtin as rules
 from delegant_convert.sources.graph import SourceNode
 
 _DIRECT = {
-    "Abs": "ABS", "Add": "ADD", "AddV2": "ADD", "BitwiseXor": "BITWISE_XOR", "Ceil": "CEIL",
+    "Add": "ADD", "AddV2": "ADD", "BitwiseXor": "BITWISE_XOR", "Ceil": "CEIL",
     "Cos": "COS", "Div": "DIV", "Elu": "ELU", "Exp": "EXP", "Floor": "FLOOR", "FloorDiv": "FLOOR_DIV",
     "FloorMod": "FLOOR_MOD", "Greater": "GREATER", "GreaterEqual": "GREATER_EQUAL", "Less": "LESS",
     "LessEqual": "LESS_EQUAL", "Log": "LOG", "LogSoftmax": "LOG_SOFTMAX", "LogicalAnd": "LOGICAL_AND",
@@ -51,6 +51,11 @@ def complex_part(graph: Emitter, node: SourceNode, x: Value) -> Value:
 @rules.op("Relu")
 def relu(graph: Emitter, node: SourceNode, x: Value) -> Value:
     return graph.op("RELU", x) if x.type == "FLOAT32" else graph.op("MAXIMUM", x, graph.like(x, 0))
+
+
+@rules.op("Abs")
+def absolute(graph: Emitter, node: SourceNode, x: Value) -> Value:
+    return graph.op("MAXIMUM", x, graph.op("NEG", x)) if x.type == "INT64" else graph.op("ABS", x)
 
 
 @rules.op("Square")
@@ -212,6 +217,9 @@ def _axes(graph: Emitter, x: Value, axes: Value) -> Value:
 @rules.op("ArgMax", "ArgMin")
 def arg_extreme(graph: Emitter, node: SourceNode, x: Value, axis: Value) -> Value:
     name, type = "ARG_MAX" if node.op == "ArgMax" else "ARG_MIN", node["output_type"]
+    if x.type == "INT64":  # The kernels lack this type, so they search a mask of the extremes.
+        extreme = graph.op(name.replace("ARG", "REDUCE"), x, graph.int32(axis), keep_dims=True)
+        name, x = "ARG_MAX", graph.cast(graph.op("EQUAL", x, extreme), "INT32")
     return graph.op(name, x, graph.int32(axis), type=type, output_type=type)
 
 

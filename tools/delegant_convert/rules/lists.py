@@ -9,7 +9,7 @@ from delegant import Shape
 from delegant_convert.editing import Value, shapes
 from delegant_convert.lowering.emitter import Emitter, Size
 from delegant_convert.lowering.ruleset import builtin as rules
-from delegant_convert.rules.movement import stacked
+from delegant_convert.rules.movement import stacked, unstacked
 from delegant_convert.sources.graph import SourceNode
 
 
@@ -87,8 +87,7 @@ def get_item(graph: Emitter, node: SourceNode, items: TensorList, index: Value, 
         return graph.op("GATHER", items.tensor(graph), index)
     if (place := int(index.data)) in items.items:
         return items.items[place]
-    count = int(items.length.data)
-    return graph.ops("UNPACK", [items.tensor(graph)], [items.type] * count, num=count)[place]
+    return unstacked(graph, items.tensor(graph), int(items.length.data))[place]
 
 
 @rules.op("TensorListSetItem")

@@ -95,9 +95,15 @@ def pack(graph: Emitter, node: SourceNode, *parts: Value) -> Value:
     return stacked(graph, list(parts), node["axis"])
 
 
+def unstacked(graph: Emitter, x: Value, count: int, axis: int = 0) -> list[Value]:
+    if x.type in ("INT64", "STRING"):  # UNPACK does not take them.
+        return [graph.op("GATHER", x, place, axis=axis) for place in range(count)]
+    return graph.ops("UNPACK", [x], [x.type] * count, num=count, axis=axis)
+
+
 @rules.op("Unpack")
 def unpack(graph: Emitter, node: SourceNode, x: Value) -> list[Value]:
-    return graph.ops("UNPACK", [x], [x.type] * node["num"], num=node["num"], axis=node["axis"])
+    return unstacked(graph, x, node["num"], node["axis"])
 
 
 @rules.op("Split")
