@@ -16,7 +16,13 @@ _LEAST_WEIGHTS = 1024  # Fewer save less than their scales and their rounding co
 _DYNAMIC = {"CONV_2D": 0, "FULLY_CONNECTED": 0, "EMBEDDING_LOOKUP": 0}
 # Ops that compute in float on weights that are stored in 8 bits. The dynamic-range form of the first is
 # less exact, and that of the last gives results that depend on LiteRT's resolver.
-_STORED = {"DEPTHWISE_CONV_2D": 3, "TRANSPOSE_CONV": 0, "CONV_3D": 4, "CONV_3D_TRANSPOSE": 3, "BATCH_MATMUL": None}
+_STORED = {
+    "DEPTHWISE_CONV_2D": 3,
+    "TRANSPOSE_CONV": 0,
+    "CONV_3D": 4,
+    "CONV_3D_TRANSPOSE": 3,
+    "BATCH_MATMUL": None,
+}
 _LSTM = (*range(1, 12), 16)
 # Recurrent ops take all of these inputs in 8 bits, or none.
 _RECURRENT = {

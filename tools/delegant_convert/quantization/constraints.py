@@ -37,7 +37,8 @@ _KINDS = {name: kind for kind, names in _NAMES.items() for name in names.split()
 _NOT_IN_LITERT = {
     "INT8": "",
     "UINT8": "DYNAMIC_UPDATE_SLICE EMBEDDING_LOOKUP FILL REDUCE_PROD",
-    "INT16": "ARG_MAX ARG_MIN DEPTH_TO_SPACE EMBEDDING_LOOKUP REDUCE_PROD RELU_0_TO_1 RELU_N1_TO_1 SPACE_TO_DEPTH",
+    "INT16": """ARG_MAX ARG_MIN DEPTH_TO_SPACE EMBEDDING_LOOKUP REDUCE_PROD RELU_0_TO_1 RELU_N1_TO_1
+        SPACE_TO_DEPTH""",
 }
 # These are written in integers only when float is ruled out.
 _LAST_RESORTS = {
@@ -98,8 +99,14 @@ def refusal(op: Op, type: str, integer_only: bool) -> str | None:
     """Why the op cannot run on activations of this type, if it cannot."""
     kind = kind_of(op)
     if op.name == "FAKE_QUANT":
-        return None if op.options["num_bits"] == 8 and type != "INT16" else f"its grid is not {type.lower()}'s"
-    if not kind or type not in reference.operators()[op.name].types or op.name in _NOT_IN_LITERT[type].split():
+        return (
+            None if op.options["num_bits"] == 8 and type != "INT16" else f"its grid is not {type.lower()}'s"
+        )
+    if (
+        not kind
+        or type not in reference.operators()[op.name].types
+        or op.name in _NOT_IN_LITERT[type].split()
+    ):
         return f"it has no {type.lower()} form"
     if op.name in _LAST_RESORTS and not integer_only:
         return _LAST_RESORTS[op.name]

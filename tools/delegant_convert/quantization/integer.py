@@ -24,6 +24,7 @@ class Plan:
 
     type: str
     ranges: dict[Value, Range] = field(default_factory=dict)
+    limits: Mapping[Value, Range] = field(default_factory=dict)
     input_grids: Mapping[Value, Grid] = field(default_factory=dict)
     constant_bounds: dict[tuple[Op, Value], Range] = field(default_factory=dict)
     statistics: Mapping[Value, Statistics] = field(default_factory=dict)

@@ -20,7 +20,11 @@ def reducers(program: Program) -> list[Draft]:
     """Bodies that only name an op for another to apply, and so must stay as they are."""
     callers = (op for draft in program.drafts for op in draft.ops if op.name not in constraints.CARRIERS)
     options = (item for op in callers if not op.is_custom for item in op.options.items())
-    return [program.drafts[index] for name, index in options if name.endswith("_subgraph_index") and name != "init_subgraph_index"]
+    return [
+        program.drafts[index]
+        for name, index in options
+        if name.endswith("_subgraph_index") and name != "init_subgraph_index"
+    ]
 
 
 def refusals(program: Program, kept: Container[Op], settings: Settings) -> dict[Op, str]:

@@ -86,4 +86,4 @@ def _measure(
     for draft in program.drafts:
         chooser.sweep(draft)
         plan.constant_bounds |= chooser.bound_constants(draft)
-    plan.ranges, plan.statistics = chooser.ranges, calibration.statistics
+    plan.ranges, plan.limits, plan.statistics = chooser.ranges, chooser.limits, calibration.statistics

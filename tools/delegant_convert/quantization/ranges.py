@@ -41,13 +41,18 @@ class RangeChooser:
         self._statistics, self._lowest_peaks = calibration.statistics, calibration.lowest_peaks
         self._integer, self._stated, self._type = integer, stated, type
         self.ranges: dict[Value, Range] = {}
+        self.limits: dict[Value, Range] = {}  # Past these, a tensor saturates at no cost.
         scarce = sum(found.count < _SCARCE for found in self._statistics.values())
-        self._headroom = min(math.sqrt(1 + _NOISE_BUDGET * len(self._statistics) / max(scarce, 1)), _MOST_HEADROOM)
+        self._headroom = min(
+            math.sqrt(1 + _NOISE_BUDGET * len(self._statistics) / max(scarce, 1)), _MOST_HEADROOM
+        )
 
     def sweep(self, draft: Draft) -> None:
         for value in [*(value for op in reversed(draft.ops) for value in op.outputs), *draft.inputs]:
             if value.type == "FLOAT32" and (found := self._stated.get(value) or self._choose(value, draft)):
                 self.ranges[value] = found
+                if value.consumers and value not in draft.outputs:
+                    self.limits[value] = Range.union(*(self._bounds(value, op) for op in value.consumers))
         for value in (value for op in draft.ops for value in floats(op.inputs) if value.is_variable):
             if value in self._statistics:
                 self.ranges[value] = self._statistics[value].extent
@@ -70,13 +75,20 @@ class RangeChooser:
         found = [need for need in needs if need]
         return Range.union(*found) if found else None
 
-    def _needed(self, value: Value, reader: Op) -> Range | None:
-        bounds = constraints.input_bounds(reader, self._type)
+    def _bounds(self, value: Value, reader: Op) -> Range:
+        """Past these, the value makes no difference to the reader."""
+        if reader not in self._integer:
+            return UNBOUNDED
         if reader.name == "SOFTMAX":
-            bounds = self._logit_bounds(value, reader)
-        elif reader.name == "ADD":
-            bounds = self.term_bounds(value, reader)
-        own = self._own(value, bounds, reader.name in _TOLERATE_CLIPPING)
+            return self._logit_bounds(value, reader)
+        if reader.name == "ADD":
+            return self.term_bounds(value, reader)
+        if kind_of(reader) is Kind.MOVES:
+            return Range.union(*(self.limits.get(output, UNBOUNDED) for output in reader.outputs))
+        return constraints.input_bounds(reader, self._type)
+
+    def _needed(self, value: Value, reader: Op) -> Range | None:
+        own = self._own(value, self._bounds(value, reader), reader.name in _TOLERATE_CLIPPING)
         if own and kind_of(reader) is Kind.BLENDS:
             return own.union(*filter(None, map(self.ranges.get, reader.outputs)))
         return own

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass
 
@@ -11,7 +11,8 @@ import numpy as np
 from delegant.conventions.quantization import dequantize
 from delegant_convert.editing import Op, Program, Value, reference
 from delegant_convert.quantization.constraints import floats
-from delegant_convert.quantization.grids import Grid
+from delegant_convert.quantization.grids import UNBOUNDED, Grid, Range
+from delegant_convert.quantization.job import Job
 from delegant_convert.quantization.placement import entry_drafts, reducers
 from delegant_convert.quantization.probe import Probe
 from delegant_convert.quantization.rewriting import Rewriter
@@ -100,7 +101,7 @@ class _Tracer:
         self._probe.close()
 
 
-def _add_own_error(ratio: _Ratio, op: Op, rewriter: Rewriter, exact: Trace) -> None:
+def _add_own_error(ratio: _Ratio, op: Op, rewriter: Rewriter, exact: Trace, limits: Range) -> None:
     """Inside a loop, the last round stands for all."""
     if not (written := rewriter.counterparts.get(op)) or not exact[op.output]:
         return
@@ -115,7 +116,7 @@ def _add_own_error(ratio: _Ratio, op: Op, rewriter: Rewriter, exact: Trace) -> N
         else:
             return
     if results := reference.evaluate(written, arrays):
-        ratio.add(exact[op.output][-1], _real(results[0], written.output))
+        ratio.add(exact[op.output][-1], np.clip(_real(results[0], written.output), *limits))
 
 
 def _weights_snr(op: Op, written: Op | None) -> float | None:
@@ -130,15 +131,8 @@ def _weights_snr(op: Op, written: Op | None) -> float | None:
 
 
 @np.errstate(all="ignore")
-def measure(
-    source: Program,
-    result: Program,
-    rewriters: Sequence[Rewriter],
-    numbers: Mapping[Op, int],
-    reasons: Mapping[Op, str],
-    samples: Sequence[Sample],
-    settings: Settings,
-) -> Report:
+def measure(job: Job, result: Program, samples: Sequence[Sample]) -> Report:
+    source, rewriters, settings = job.program, job.rewriters, job.settings
     layers = [(i, r, op) for i, r in enumerate(rewriters) for op in r.source.ops if floats(op.outputs[:1])]
     totals, owns = defaultdict[Value, _Ratio](_Ratio), defaultdict[Op, _Ratio](_Ratio)
     pairs = [(a, b) for r in rewriters for a, b in r.written.items() if a.type == "FLOAT32"]
@@ -154,16 +148,18 @@ def measure(
         with closing(_Tracer(source, settings)) as before, closing(_Tracer(result, settings)) as after:
             for sample in samples:
                 exact, rounded = before.run(sample), after.run(sample)
+                for value, limits in job.plan.limits.items():
+                    exact[value] = [np.clip(array, *limits) for array in exact[value]]
                 for ratio, a, b in compared:
                     for wanted, got in zip(exact[a], rounded[b], strict=False):
-                        ratio.add(wanted, _real(got, b))
+                        ratio.add(wanted, np.clip(_real(got, b), *job.plan.limits.get(a, UNBOUNDED)))
                 for _, rewriter, op in layers:
-                    _add_own_error(owns[op], op, rewriter, exact)
+                    _add_own_error(owns[op], op, rewriter, exact, job.plan.limits.get(op.output, UNBOUNDED))
     rows = [
         Layer(
-            index, numbers.get(op), op.name, op.output.name, rewriter.written[op.output].type.lower(),
+            index, job.numbers.get(op), op.name, op.output.name, rewriter.written[op.output].type.lower(),
             _weights_snr(op, rewriter.counterparts.get(op)), owns[op].decibels, totals[op.output].decibels,
-            reasons.get(op, ""),
+            job.reasons.get(op, ""),
         )
         for index, rewriter, op in layers
     ]  # fmt: skip

@@ -9,6 +9,10 @@ from delegant import Model, Tensor
 from delegant_convert.quantization.settings import Dataset
 
 
+class SampleError(ValueError):
+    """The sample that the dataset gave last does not fit the model."""
+
+
 class Sample(NamedTuple):
     subgraph: int
     arrays: list[np.ndarray]  # In the order of the subgraph's inputs.
@@ -24,7 +28,7 @@ def read_samples(dataset: Dataset, model: Model) -> Iterator[Sample]:
                 raise ValueError(f"it has {len(values)} arrays, and the model takes {len(inputs)}")
             sample = Sample(subgraph, list(map(_fitted, values, inputs)))
         except ValueError as error:
-            raise ValueError(f"Cannot use sample {number} of the dataset: {error}.") from None
+            raise SampleError(f"Cannot use sample {number} of the dataset: {error}.") from None
         yield sample
     if number < 0:
         raise ValueError("The dataset is empty. It needs at least one sample of the model's inputs.")
