@@ -88,6 +88,6 @@ def _is_weights(values: list[Value], least: int = _LEAST_WEIGHTS) -> bool:
 
 def _halved(constant: Value) -> Value | None:
     """None for a constant that float16 would ruin, such as a mask of -1e9 or an epsilon of 1e-12."""
-    if not _HALF.smallest_normal <= (Range.of(constant.value).reach or 1) <= float(_HALF.max):
+    if not float(_HALF.smallest_normal) <= (Range.of(constant.value).reach or 1) <= float(_HALF.max):
         return None
     return Value("FLOAT16", constant.shape, constant.value.astype(np.float16), constant.name)

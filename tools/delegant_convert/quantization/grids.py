@@ -11,7 +11,6 @@ from delegant_convert.editing import Value
 
 # A bias has the product of two scales, and XNNPACK refuses one that is not a normal float32.
 LEAST_SCALE = 2.0**-62
-_SCALE_OF_ZEROS = 2.0**-24
 
 
 class Range(NamedTuple):
@@ -92,4 +91,4 @@ class Grid(NamedTuple):
 
 
 def _usable(scale: float) -> float:
-    return float(np.float32(max(scale, LEAST_SCALE))) if scale else _SCALE_OF_ZEROS
+    return float(np.float32(max(scale, LEAST_SCALE)))

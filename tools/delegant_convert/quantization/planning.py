@@ -79,6 +79,15 @@ def _measure(
         if settings.integer_only:
             raise ValueError(f"{problem}. Give samples as (signature key, {{input name: array}}).")
         warnings.warn(f"{problem}, so its activations stay in float.", stacklevel=1)
+    for value in (value for draft in placement.entry_drafts(program) for value in draft.inputs):
+        if (
+            (found := calibration.statistics.get(value))
+            and not found.extent.span
+            and value not in plan.ranges
+        ):
+            warnings.warn(
+                f"Input {value.name!r} is zero in every sample, so its range holds only zero.", stacklevel=1
+            )
     settings.progress(0, "Choosing ranges")
     for region in reversed(regions):
         equalization.equalize(region, calibration.statistics)
