@@ -22,7 +22,6 @@ from oracle import theirs
 # One is quantized already. LiteRT fails the others' cases in float, or disagrees with itself on them.
 LEFT_OUT = ("QUANTIZE/", "LOCAL_RESPONSE_NORMALIZATION/", "SLICE/", "STABLEHLO_GATHER/", "RANDOM")
 CASES = [name for name in case_names(1) if name.endswith("/float32/0") and not name.startswith(LEFT_OUT)]
-CASES.append("SLICE/float32/1")
 
 
 def comparable(outputs):
@@ -40,6 +39,17 @@ def test_each_op_runs_in_litert_as_it_does_here(name):
         assert decibels(exact, here) > 20, mode
         assert decibels(here, comparable(run(quantized, dataset[0], theirs))) > 55, mode
         assert decibels(here, comparable(run(quantized, dataset[0], theirs, "AUTO"))) > 25, mode
+
+
+@pytest.mark.parametrize("mode", INTEGER_MODES)
+def test_a_slice_keeps_its_inputs_grid(mode):
+    builder = GraphBuilder()
+    x = dense(builder, builder.input((1, 32)), 32)
+    content = builder.to_bytes(builder.op("SLICE", x, [0, 8], [1, 16], shape=(1, 16)))
+    quantized = quantize(content, mode, dataset=samples(content))
+    [node] = nodes(quantized, "SLICE")
+    assert node.inputs[0].quantization.scale == node.outputs[0].quantization.scale
+    assert_faithful(content, quantized, samples(content), 33)
 
 
 def loop(counter):
