@@ -41,10 +41,14 @@ def case_names(count: int) -> Iterator[str]:
             yield from (f"{op}/{form}/{number}" for number in range(count * recipe.weight))
 
 
+def is_large(name: str) -> bool:
+    return int(name.rpartition("/")[2]) % 3 == 2
+
+
 def generate(name: str, seed: int = 0) -> Case:
-    op, form, number = name.split("/")
+    op, form, _ = name.split("/")
     operator = reference_operators().get(op)
     version = min(operator.versions or [1]) if operator else 1
-    sketch = Sketch(op, form, seeded(seed, name), version, is_large=int(number) % 3 == 2)
+    sketch = Sketch(op, form, seeded(seed, name), version, is_large(name))
     outputs = RECIPES[op].draw(sketch)
     return sketch.case(name, [outputs] if isinstance(outputs, Tensor) else outputs, is_network=op == NETWORK)

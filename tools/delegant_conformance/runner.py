@@ -12,8 +12,10 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any
 
+from delegant_conformance.generated import is_large
 from delegant_conformance.messages import Answer, Inventory, Request
 from delegant_conformance.process import Worker
+from delegant_conformance.recipes.networks import NETWORK
 from delegant_conformance.report import Check, Failure, Report
 from delegant_conformance.settings import CHECKS, FilePath, Settings
 
@@ -135,10 +137,13 @@ class _Run:
             if not self.settings.runs(check):
                 continue
             if check in _SAMPLED_OPS:
-                yield [Request(check, case) for case in _spread(firsts, _SAMPLED_OPS[check] * count)]
+                chosen = _spread(firsts, _SAMPLED_OPS[check] * count)
+                if check in ("threads", "fork"):  # A delegate may keep its own threads for larger work.
+                    chosen += _spread(list(filter(is_large, families.get(NETWORK, ()))), count)
+                yield [Request(check, case) for case in chosen]
                 continue
             for family, cases in families.items():
-                chosen = _spread(cases, count * (6 if family == "NETWORK" else 1))
+                chosen = _spread(cases, count * (6 if family == NETWORK else 1))
                 yield [Request(check, case) for case in chosen]
 
     def _stage(self, name: str, workers: list[Worker], groups: list[list[Request]]) -> None:
