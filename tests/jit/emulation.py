@@ -11,12 +11,13 @@ import subprocess
 import tempfile
 from functools import cache, partial
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
 
 from delegant_jit import Jit
-from delegant_jit.emit.llvm import object_code
+from delegant_jit.emit import llvm
 from delegant_jit.execute import elf, frame
 from delegant_jit.execute.kernel import CompiledKernel
 from delegant_jit.targets import TARGETS, host_targets
@@ -33,14 +34,24 @@ def _rounded(size, unit=_PAGE):
 
 @cache
 def _imports(target):
-    return elf.linked(object_code((_FIXTURES / "imports.ll").read_text(), target), None)
+    return elf.linked(llvm.object_code((_FIXTURES / "imports.ll").read_text(), target), None)
+
+
+def _assembled(machine, source):
+    with tempfile.NamedTemporaryFile() as made:
+        subprocess.run([f"{machine}-linux-gnu-as", "-o", made.name], input=source, text=True, check=True)
+        return Path(made.name).read_bytes()
 
 
 @cache
 def _boot_code(machine):
-    with tempfile.NamedTemporaryFile() as made:
-        subprocess.run([f"{machine}-linux-gnu-as", _FIXTURES / f"{machine}.s", "-o", made.name], check=True)
-        return elf.linked(Path(made.name).read_bytes(), None)[0]
+    return elf.linked(_assembled(machine, (_FIXTURES / f"{machine}.s").read_text()), None)[0]
+
+
+def _without_vex(text, target):
+    """None of Bochs 2.7's processors has AVX-VNNI. AVX-512 has its instructions in another encoding."""
+    machine, module = llvm.target_machine(target), llvm.binding.parse_assembly(text)
+    return _assembled(target.machine, machine.emit_assembly(module).replace("{vex}", "{evex}"))
 
 
 class _Memory:
@@ -165,12 +176,13 @@ class _EmulatedKernel(CompiledKernel):
 
 
 class _EmulatedJit(Jit):
-    def __init__(self, target):
+    def __init__(self, target, object_code=llvm.object_code):
         super().__init__()
-        self.target, self.code = target, b""
+        self.target, self._object_code, self.code = target, object_code, b""
 
     def compile(self, partition):
-        kernel = _EmulatedKernel(partition, self.target)
+        with mock.patch.object(llvm, "object_code", self._object_code):
+            kernel = _EmulatedKernel(partition, self.target)
         self.code = kernel.executable.code
         return kernel
 
@@ -189,6 +201,5 @@ def delegate_for(name):
         if not shutil.which(program):
             pytest.skip(f"needs {program}")
     if "avxvnni" in target.features:
-        # None of Bochs 2.7's processors has AVX-VNNI. AVX-512 has the same instructions in another encoding.
-        target = target._replace(features=TARGETS["avx512-vnni"].features)
+        return _EmulatedJit(target._replace(name=f"{name} without VEX"), _without_vex)
     return _EmulatedJit(target)
