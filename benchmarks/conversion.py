@@ -82,6 +82,10 @@ def compare(name, model, source, kind, mode, settings):
     expected = np.asarray(model(sample))
     errors = [error_of(prepared(module, ours, sample), expected) for module in (litert, delegant)]
     print(f"{name:18} {mode:5} {errors[0]:8.1e} {errors[1]:8.1e} {our_seconds:8.2f}", end="", flush=True)
+    has_fused_op = "LSTM" in name and settings.keras == "tf_keras" and kind != "function"
+    if dataset and networks.is_recurrent(name) and not has_fused_op:
+        print("  TensorFlow crashes on a loop in int8", flush=True)
+        return
     try:
         theirs, their_seconds = converted(tf.lite, source, kind, dataset)
         our_run, their_run = best_times([ours, theirs], sample, settings.seconds)
@@ -113,8 +117,7 @@ def main():
     print(f"{'':24}   LiteRT Delegant     ours       TF  ratio      ours       TF  ratio")
     for name in settings.names:
         model = networks.build(keras, name)
-        # TensorFlow is quickest from a function. From one, though, it leaves an LSTM a slow loop, and
-        # crashes when it calibrates that.
+        # TensorFlow is quickest from a function. From one, though, it leaves an LSTM a slow loop.
         kind = settings.source or ("saved_model" if networks.is_recurrent(name) else "function")
         with tempfile.TemporaryDirectory() as folder:
             source = source_of(model, kind, folder)

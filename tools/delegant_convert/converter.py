@@ -12,6 +12,7 @@ from delegant_convert.errors import ConverterError
 from delegant_convert.lowering.ruleset import Rules
 from delegant_convert.lowering.walk import lower
 from delegant_convert.options import Options
+from delegant_convert.passes.loops import Unrolling
 from delegant_convert.passes.pipeline import run_passes
 from delegant_convert.quantization import Settings, quantize_model
 from delegant_convert.sources import functions, graph_defs, keras_models, saved_models
@@ -123,11 +124,10 @@ class TFLiteConverter(Options):
         settings = self.quantizer_settings([input.name for input in inputs if input.type == "FLOAT32"])
         self._dump("000_source", lambda: graphviz.draw_source(self._entries))
         self.progress(0, "Lowering")
-        # A loop carries its state in float, so a model that must be integer throughout has none.
-        unroll_loops = bool(settings and settings.get("integer_only"))
-        program = lower(self._entries, self.rules, self.allow_custom_ops, unroll_loops)
+        unrolling = _unrolling(settings or {})
+        program = lower(self._entries, self.rules, self.allow_custom_ops, unrolling)
         self.progress(0, "Optimizing")
-        for number, name in enumerate(run_passes(program), 1):
+        for number, name in enumerate(run_passes(program, unrolling), 1):
             if self.dump_graphviz_video:
                 self._dump(f"{number:03}_{name}", lambda: graphviz.draw_program(program))
         _check(program)
@@ -149,6 +149,14 @@ class TFLiteConverter(Options):
         if self.dump_graphviz_dir:
             Path(self.dump_graphviz_dir).mkdir(parents=True, exist_ok=True)
             Path(self.dump_graphviz_dir, f"{name}.dot").write_text(draw(), encoding="utf-8")
+
+
+def _unrolling(settings: Mapping[str, Any]) -> Unrolling:
+    """A loop carries its state in float. That is the more exact, where the user does not forbid it."""
+    if "integer_only" not in settings:
+        return Unrolling.WHERE_FASTER
+    is_integer = settings["integer_only"] or settings["mode"] == "uint8"
+    return Unrolling.WHERE_POSSIBLE if is_integer else Unrolling.NEVER
 
 
 def _check(program: Program) -> None:

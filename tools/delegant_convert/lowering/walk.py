@@ -11,6 +11,7 @@ from delegant_convert.errors import ConverterError
 from delegant_convert.lowering.emitter import Emitter
 from delegant_convert.lowering.ruleset import Rule, Rules, builtin, installed_rules
 from delegant_convert.lowering.state import BecameMutable, State
+from delegant_convert.passes.loops import Unrolling
 from delegant_convert.rules.custom import as_custom_op
 from delegant_convert.sources.graph import Entry, Function, Resource, SourceNode
 
@@ -19,10 +20,12 @@ class _NoRule(Exception):
     pass
 
 
-def lower(entries: Sequence[Entry], own_rules: Rules, allow_custom_ops: bool, unroll_loops: bool) -> Program:
+def lower(
+    entries: Sequence[Entry], own_rules: Rules, allow_custom_ops: bool, unrolling: Unrolling
+) -> Program:
     mutable: list[Resource] = []
     while True:
-        lowering = Lowering(own_rules, allow_custom_ops, unroll_loops, mutable)
+        lowering = Lowering(own_rules, allow_custom_ops, unrolling, mutable)
         try:
             return lowering.run(entries)
         except BecameMutable as found:
@@ -33,11 +36,11 @@ def lower(entries: Sequence[Entry], own_rules: Rules, allow_custom_ops: bool, un
 
 class Lowering:
     def __init__(
-        self, own_rules: Rules, allow_custom_ops: bool, unroll_loops: bool, mutable: Sequence[Resource]
+        self, own_rules: Rules, allow_custom_ops: bool, unrolling: Unrolling, mutable: Sequence[Resource]
     ) -> None:
         self._rules, self._allow_custom_ops = builtin.by_op | own_rules.by_op, allow_custom_ops
         self._trusts_shapes = True
-        self.unrolls_loops = unroll_loops
+        self.unrolling = unrolling
         self.program = Program(description="Converted by Delegant")
         self.state = State(mutable)
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from enum import Enum, auto
 from functools import wraps
 
 from delegant_convert.editing import Draft, Op, Program, Value, reference
@@ -10,6 +11,12 @@ from delegant_convert.editing import Draft, Op, Program, Value, reference
 # LiteRT packs a copy of the weights for each node that uses them, so repeating a step pays only while all
 # the copies stay in the processor's cache.
 _MOST_REPEATED_BYTES, _MOST_REPEATED_NODES = 1 << 19, 400
+
+
+class Unrolling(Enum):
+    NEVER = auto()
+    WHERE_FASTER = auto()
+    WHERE_POSSIBLE = auto()
 
 
 @dataclass

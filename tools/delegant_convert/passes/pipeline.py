@@ -52,7 +52,7 @@ _LAST = [
 ]
 
 
-def run_passes(program: Program) -> Iterator[str]:
+def run_passes(program: Program, unrolling: loops.Unrolling) -> Iterator[str]:
     """Yields each pass's name once it has run."""
     for step in _FIRST:
         step(program)
@@ -64,5 +64,6 @@ def run_passes(program: Program) -> Iterator[str]:
             changed |= step(program)
             yield step.__name__
     for step in _LAST:
-        step(program)
-        yield step.__name__
+        if step is not loops.repeat_steps or unrolling is not loops.Unrolling.NEVER:
+            step(program)
+            yield step.__name__

@@ -14,7 +14,7 @@ from delegant_convert.editing import Value
 from delegant_convert.errors import ConverterError
 from delegant_convert.lowering.emitter import Emitter
 from delegant_convert.lowering.ruleset import builtin as rules
-from delegant_convert.passes.loops import weight_bytes
+from delegant_convert.passes.loops import Unrolling, weight_bytes
 from delegant_convert.rules.lists import TensorList
 from delegant_convert.sources.graph import Function, Resource, SourceNode
 
@@ -131,8 +131,9 @@ def case(graph: Emitter, node: SourceNode, index: Value, *arguments: Any) -> lis
 
 @rules.op("While", "StatelessWhile")
 def loop(graph: Emitter, node: SourceNode, *arguments: Any) -> list[Any]:
-    mark, is_forced = graph.mark(), graph.lowering.unrolls_loops
-    if (results := _unrolled(graph, node, list(arguments), is_forced)) is not None:
+    mark, unrolling = graph.mark(), graph.lowering.unrolling
+    is_forced = unrolling is Unrolling.WHERE_POSSIBLE
+    if unrolling is not Unrolling.NEVER and (results := _unrolled(graph, node, list(arguments), is_forced)):
         return results
     graph.undo(mark)
     try:
