@@ -11,6 +11,7 @@ from delegant_jit.targets import Target
 
 TYPES = {
     "f32": "float",
+    "f64": "double",
     "f16": "half",
     "i8": "i8",
     "u8": "i8",

@@ -12,7 +12,7 @@ from delegant_jit.ir.views import DTYPES
 from delegant_jit.targets import L1_BYTES, L2_BYTES
 
 _MOST_UNROLLED_TAPS = 9
-_LONGEST_RUN = 64  # A long sum of floats is a sum of short ones, which loses far less to rounding.
+_LONGEST_RUN = 32  # A long sum of floats is taken as short ones, which are added up at double precision.
 
 
 def emit_reduce(f: Function, stage: Stage) -> None:
@@ -123,7 +123,10 @@ class _Columns(_Reduction):
         def run(taps: list[Index], first: Index, count: int, totals: Carried) -> Carried:
             zeros = [self.identity(total.lanes) for total in totals]
             partial = f.loop(count, lambda i, carried: accumulate([*taps, first + i], list(carried)), zeros)
-            return [arithmetic(f, "+", *pair) for pair in zip(totals, partial, strict=True)]
+            return [
+                f.binary("fadd", a, f.convert("fpext", b, "f64"))
+                for a, b in zip(totals, partial, strict=True)
+            ]
 
         def runs(taps: list[Index], totals: Carried) -> Carried:
             whole, rest = divmod(looped[-1], _LONGEST_RUN)
@@ -133,7 +136,8 @@ class _Columns(_Reduction):
             return run(taps, Index(looped[-1] - rest), rest, totals) if rest else totals
 
         if stage.combine == "+" and self.dtype == "f32" and math.prod(looped) > 2 * _LONGEST_RUN:
-            totals = f.nest(looped[:-1], runs, starts)
+            doubles = f.nest(looped[:-1], runs, [f.convert("fpext", start, "f64") for start in starts])
+            totals = [f.convert("fptrunc", total, "f32") for total in doubles]
         else:
             totals = f.nest(looped, lambda taps, carried: accumulate(taps, list(carried)), starts)
         for r in range(rows):

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 import numpy as np
+from numpy.lib.array_utils import byte_bounds
 
 from delegant import Shape
 from delegant_jit.fuse.values import Padded, Patched, Sink, Value
@@ -43,7 +44,7 @@ class Program:
         dtype = NAMES[array.dtype]
         if array.size == 1:
             return Value.filled(array.shape, array.item(), dtype)
-        if array.nbytes >= _LEAST_BORROWED and array.flags.c_contiguous and _has_slack(array):
+        if array.nbytes >= _LEAST_BORROWED and is_borrowable(array):
             view = self.buffer("external", dtype, array.shape)
             self.borrowed[view.buffer] = np.asarray(array)
             return Value.at(array.shape, view)
@@ -151,19 +152,24 @@ class Program:
         inner, by = self.conform(value).unshifted
         return (inner.dtype, -by) if _has_border(inner.detail, value.shape, pads, fill - by) else None
 
-    def stored(self, value: Value, storage: Storage | None = None, pads: Pads = (), fill: float = 0) -> View:
-        """A view of the value in that storage, with a border of `fill` for any `pads`, from its corner."""
+    def stored(
+        self, value: Value, storage: Storage | None = None, pads: Pads = (), fill: float = 0, gap: int = 0
+    ) -> View:
+        """A view of the value in that storage, with a border of `fill` for any `pads`, from its corner.
+
+        If it needs a new buffer, `gap` unused elements follow each run along the last axis.
+        """
         dtype, by = storage or (value.dtype, 0)
         pads = tuple(pads) or ((0, 0),) * len(value.shape)
         if isinstance(inner := value.producer, Padded) and _sees_through(value) and inner.fill == fill:
             both = [(a + c, b + d) for (a, b), (c, d) in zip(inner.pads, pads, strict=True)]
-            return self.stored(inner.inner, (dtype, by), both, fill)
+            return self.stored(inner.inner, (dtype, by), both, fill, gap)
         if self.storage_with(value, pads, fill) == (dtype, by) and value.view:
             return value.view.sliced([-before for before, _ in pads])
         shape = padded_shape(value.shape, pads)
-        view = self.buffer("scratch", dtype, shape)
+        view = self.buffer("scratch", dtype, (*shape[:-1], shape[-1] + gap) if gap else shape)
         if shape != value.shape:
-            view.buffer.halo = Halo(shape, pads, fill + by)
+            view.buffer.halo = Halo(shape, pads, fill + by, view.strides)
         interior = view.sliced([before for before, _ in pads])
         (self.store if value.is_free else self.keep)(value, interior, by)
         return view
@@ -330,9 +336,11 @@ def broadcast_order(own: Shape, shape: Shape) -> list[int | None]:
     return [None] * (len(shape) - len(own)) + [axis if size > 1 else None for axis, size in enumerate(own)]
 
 
-def _has_slack(array: np.ndarray | np.generic) -> bool:
-    """Whether a vector load that runs past its end stays in the same page."""
-    return bool(-(array.__array_interface__["data"][0] + array.nbytes) % 4096 >= 64)
+def is_borrowable(array: np.ndarray | np.generic) -> bool:
+    """Whether it is dense, and a vector load that runs past its end stays in its page or in the file."""
+    end, whole = byte_bounds(array)[1], array.base
+    has_more = isinstance(whole, np.ndarray) and byte_bounds(whole)[1] >= end + 64
+    return array.flags.c_contiguous and (has_more or -end % 4096 >= 64)
 
 
 def _sees_through(value: Value) -> bool:
@@ -362,5 +370,5 @@ def _has_border(view: View, shape: Shape, pads: Pads, fill: float) -> bool:
         or padded_shape(shape, halo.pads) != halo.shape
     ):
         return False
-    interior = dense(view.buffer, halo.shape).sliced([before for before, _ in halo.pads])
+    interior = View(view.buffer, 0, halo.strides).sliced([before for before, _ in halo.pads])
     return view == interior and all(a >= c and b >= d for (a, b), (c, d) in zip(halo.pads, pads, strict=True))

@@ -24,6 +24,7 @@ class Halo(NamedTuple):
     shape: Shape  # With the border.
     pads: tuple[tuple[int, int], ...]
     fill: float
+    strides: tuple[int, ...]
 
 
 class Buffer:

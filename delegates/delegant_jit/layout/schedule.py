@@ -10,7 +10,7 @@ from typing import NamedTuple
 from delegant_jit.fuse.program import Program
 from delegant_jit.ir.expressions import constant
 from delegant_jit.ir.stages import Control, Item, Phase, Stage, Store, buffers_of, stages_in
-from delegant_jit.ir.views import BYTES, Buffer, border, dense
+from delegant_jit.ir.views import BYTES, Buffer, View, border
 from delegant_jit.layout import costs
 from delegant_jit.layout.bands import Group, Strip
 from delegant_jit.layout.loops import simplified
@@ -45,8 +45,8 @@ def schedule(program: Program, threads: int) -> list[Item]:
 
 def _border_fills(buffer: Buffer) -> list[Strip]:
     assert buffer.halo
-    shape, pads, fill = buffer.halo
-    whole, value = dense(buffer, shape), constant(fill, buffer.dtype)
+    shape, pads, fill, strides = buffer.halo
+    whole, value = View(buffer, 0, strides), constant(fill, buffer.dtype)
     axis = next(axis for axis, size in enumerate(shape) if size > 1)
     return [
         Strip(Stage("map", box, (Store(whole.sliced(starts), value),)), axis)

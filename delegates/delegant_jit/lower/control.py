@@ -1,8 +1,10 @@
 """Variables, WHILE, IF and composites."""
 
+from collections import defaultdict
 from collections.abc import Hashable, Sequence
+from dataclasses import replace
 
-from delegant import Graph, Host, Node, Tensor
+from delegant import Graph, Host, Node, Shape, Tensor
 from delegant.conventions.tensor_lists import list_updates
 from delegant_jit.fuse.values import Value
 from delegant_jit.ir.stages import Control
@@ -23,11 +25,31 @@ def _variable(context: Context, node: Node, like: Tensor) -> tuple[Hashable, Vie
     return handle, view
 
 
+def _name_and_shape(graph: Graph, access: Node) -> tuple[Hashable, Shape | None]:
+    """As the file has them. Either is None where only a run would tell."""
+    tensor, handle = (
+        access.outputs[0] if access.outputs else access.inputs[1],
+        graph.producer(access.inputs[0]),
+    )
+    is_named = handle and handle.op == "VAR_HANDLE"
+    name = (handle.options["container"], handle.options["shared_name"]) if handle and is_named else None
+    return name, None if -1 in (tensor.shape_signature or ()) else tensor.shape
+
+
 def _refuse_variable(node: Node, host: Host) -> str | None:
-    """Compiled code holds a variable's address, so its shape must be one that the file fixes."""
-    tensor = node.outputs[0] if node.outputs else node.inputs[1]
-    stored = host.model.subgraphs[node.subgraph].tensors[tensor.index]
-    is_fixed = stored.shape == tensor.shape and -1 not in (stored.shape_signature or ())
+    """Compiled code holds a variable's address, so every access in the file must give it the one shape."""
+    if _name_and_shape not in host.resources:
+        host.resources[_name_and_shape] = found = defaultdict(set)
+        for graph in host.model.subgraphs:
+            for access in (
+                n for n in graph.nodes if n.op in _ACCESSES and len(n.present_inputs) + len(n.outputs) > 1
+            ):
+                name, shape = _name_and_shape(graph, access)
+                found[name].add(shape)
+    graph, shapes = host.model.subgraphs[node.subgraph], host.resources[_name_and_shape]
+    name = _name_and_shape(graph, graph.nodes[node.index])[0]
+    possible = shapes[name] | shapes[None] if name else set().union(*shapes.values())
+    is_fixed = possible == {(node.outputs[0] if node.outputs else node.inputs[1]).shape}
     return None if is_fixed else "the variable's shape may change"
 
 
@@ -50,8 +72,31 @@ def _arguments(node: Node) -> Sequence[Tensor]:
     return node.inputs[1:] if node.op == "IF" else node.inputs
 
 
+def _with_constants(graph: Graph, constants: dict[int, Tensor]) -> Graph:
+    """The graph, with its nodes reading the `constants` in place of the inputs at those positions."""
+    known = {
+        graph.inputs[place].index: replace(graph.inputs[place], data=t.data) for place, t in constants.items()
+    }
+    nodes = (replace(n, inputs=tuple(t and known.get(t.index, t) for t in n.inputs)) for n in graph.nodes)
+    return replace(graph, nodes=tuple(nodes)) if known else graph
+
+
 def _bodies(node: Node, host: Host) -> list[Graph]:
-    return [host.specialize(index, [tensor.shape for tensor in _arguments(node)]) for index in node.bodies]
+    """Converters pass weights to a body as arguments, but only constants can be packed ahead."""
+    arguments = _arguments(node)
+    graphs = [host.specialize(index, [tensor.shape for tensor in arguments]) for index in node.bodies]
+    constants = {
+        place: tensor
+        for place, tensor in enumerate(arguments)
+        if tensor.data is not None
+        and tensor.type in ("FLOAT32", "INT8")
+        and (node.op != "WHILE" or _is_kept(graphs[1], place))
+    }
+    return [_with_constants(graph, constants) for graph in graphs]
+
+
+def _is_kept(body: Graph, place: int) -> bool:
+    return body.outputs[place].index == body.inputs[place].index
 
 
 def _plain_nodes(graph: Graph) -> list[Node]:
@@ -112,7 +157,7 @@ def _while(context: Context, node: Node) -> list[Value]:
     program, (condition, body) = context.program, _bodies(node, context.host)
     carried, changing = _settled_arguments(context, node), {}
     for place, tensor in enumerate(node.inputs):
-        if body.outputs[place].index != body.inputs[place].index:
+        if not _is_kept(body, place):
             changing[place] = program.buffer("scratch", NAMES[tensor.dtype], tensor.shape)
             program.store(carried[place], changing[place])
             carried[place] = Value.at(tensor.shape, changing[place])

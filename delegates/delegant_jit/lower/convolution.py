@@ -47,25 +47,23 @@ def _convolution(context: Context, node: Node) -> Value:
     groups, terms, image = op.input.shape[-1] // depth, math.prod(taps) * depth, range(1, len(axes) + 2)
     if depth == 1 < groups and channels < 8 * groups:
         return _depthwise(op, axes, weights)
-    if groups == 1 and (size := _winograd_size(op, axes, weights)):
-        activations = op.activations(
-            op.input, weights, terms, image, pads_of([winograd.tiled(a, size) for a in axes])
-        )
-        sums = winograd.convolve(op.program, activations, node.outputs[0].shape, weights, size, op.start)
+    if groups == 1 and (tilings := _winograd_tilings(op, axes, weights)):
+        activations = op.activations(op.input, weights, terms, image, pads_of([t.padded for t in tilings]))
+        sums = winograd.convolve(op.program, activations, node.outputs[0].shape, weights, tilings, op.start)
     else:
         activations = op.activations(op.input, weights, terms, image, pads_of(axes))
         sums = _sums(op, activations, activations.view, axes, weights, groups)
     return op.output(sums, activations.scale)
 
 
-def _winograd_size(op: Weighted, axes: Sequence[Axis], weights: Weights) -> int:
+def _winograd_tilings(op: Weighted, axes: Sequence[Axis], weights: Weights) -> Sequence[winograd.Tiling]:
     target, (channels, columns) = op.program.target, weights.array.shape[-2:]
     if op.input.dtype == "i16":
-        return 0
+        return ()
     dot = target.quantized_dot if weights.suit_byte_dot else target.word_dot
-    if op.kind != "integer" and not op.quantizes(9 * channels):
+    if op.kind != "integer" and not op.quantizes(weights.array.size // columns):
         dot = FLOAT_DOT
-    return winograd.tile_size(op.program, dot, axes, op.input.shape[0], channels, columns)
+    return winograd.tilings(op.program, dot, axes, op.input.shape[0], channels, columns)
 
 
 def _sums(

@@ -7,12 +7,14 @@ import numpy as np
 
 from delegant import Host, Node
 from delegant.conventions.indexing import gather_axes, normalized_axis, pad_widths
-from delegant_jit.fuse.program import Program
+from delegant_jit.fuse.program import Program, is_borrowable
 from delegant_jit.fuse.values import Patched, Sink, Value
 from delegant_jit.ir.expressions import Expr, select
 from delegant_jit.ir.views import View
 from delegant_jit.lower.context import Context, rule
 from delegant_jit.lower.weighted import NARROW_WEIGHTS
+
+_MOST_COPIED_BYTES = 64 << 20
 
 
 def picked(program: Program, value: Value, indices: Mapping[int, np.ndarray]) -> Value:
@@ -54,7 +56,13 @@ def _gathered(context: Context, node: Node, table: Value, indices: Value, axis: 
     return program.indexed(base, program.reshape(offsets, spread))
 
 
-@rule("GATHER")
+def _refuse_tables(node: Node, host: Host) -> str | None:
+    tables = (tensor.data for tensor in node.inputs if tensor.data is not None)
+    is_too_large = any(table.nbytes > _MOST_COPIED_BYTES and not is_borrowable(table) for table in tables)
+    return "its table ends the file, and is too large to copy" if is_too_large else None
+
+
+@rule("GATHER", _refuse_tables)
 def _gather(context: Context, node: Node) -> Value:
     (table, indices), (axis, shared) = node.inputs, gather_axes(node)
     if indices.data is not None and not shared:
@@ -65,7 +73,7 @@ def _gather(context: Context, node: Node) -> Value:
 def _refuse_lookup(node: Node, host: Host) -> str | None:
     table = node.inputs[1]
     is_simple = table.type == node.outputs[0].type or table.type in ("INT8", *NARROW_WEIGHTS)
-    return None if is_simple else f"dequantizing {table.type} rows has no compiled form"
+    return _refuse_tables(node, host) if is_simple else f"dequantizing {table.type} rows has no compiled form"
 
 
 @rule("EMBEDDING_LOOKUP", _refuse_lookup, constant_types=NARROW_WEIGHTS)
@@ -83,7 +91,7 @@ def _embedding_lookup(context: Context, node: Node) -> Value:
     return program.map(lambda x, scale: x.shift("f32") * scale, rows, scales)
 
 
-@rule("GATHER_ND")
+@rule("GATHER_ND", _refuse_tables)
 def _gather_nd(context: Context, node: Node) -> Value:
     program, table, indices = context.program, context[node.inputs[0]], context[node.inputs[1]]
     *outer, depth = program.settle(indices).shape

@@ -51,7 +51,7 @@ def _reduce(context: Context, node: Node) -> Value:
     total = program.reduce(value, axes, combine)
     if source.type == "FLOAT32" and combine in ("max", "min"):  # The reference starts from a finite value.
         return program.map(lambda x: x.apply(combine, -_LARGEST if combine == "max" else _LARGEST), total)
-    return program.map(lambda x: x * (1 / count), total)
+    return program.map(lambda x: x / count if count > 1 else x, total)
 
 
 @rule("CUMSUM", known=[1])

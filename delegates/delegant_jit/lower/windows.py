@@ -8,7 +8,7 @@ from delegant.conventions.windows import Axis
 from delegant_jit.fuse.program import Program, Storage
 from delegant_jit.fuse.values import Value
 from delegant_jit.ir.expressions import Expr, load
-from delegant_jit.ir.views import Pads, View
+from delegant_jit.ir.views import BYTES, Pads, View
 
 
 def trimmed(axis: Axis) -> tuple[Axis, slice]:
@@ -45,4 +45,7 @@ def windowed(program: Program, value: Value, axes: Sequence[Axis], fill: float, 
     """The value's elements over `windows`. It goes into `storage` unless it is already stored suitably."""
     pads = pads_of(axes)
     dtype, by = program.storage_with(value, pads, fill) or storage
-    return load(windows(program.stored(value, (dtype, by), pads, fill), axes)).shift(value.dtype, -by)
+    # Pixels that lie a large power of two apart would all compete for the same few cache sets.
+    line = 64 // BYTES[dtype]
+    gap = line * (value.shape[-1] % (4 * line) == 0 and min(axis.outputs for axis in axes) > 1)
+    return load(windows(program.stored(value, (dtype, by), pads, fill, gap), axes)).shift(value.dtype, -by)

@@ -1,4 +1,4 @@
-"""3x3 convolutions with fewer multiplications, by Winograd's minimal filtering.
+"""Convolutions with fewer multiplications, by Winograd's minimal filtering along one axis or both.
 
 A filter and a tile of the input are evaluated as polynomials at a few points, multiplied there, and turned
 back into a tile of outputs. Summed over channels, the multiplications are ordinary matrix products.
@@ -7,188 +7,193 @@ back into a tile of outputs. Summed over channels, the multiplications are ordin
 import itertools
 import math
 from collections.abc import Callable, Sequence
-from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
+from delegant import Shape
 from delegant.conventions.windows import Axis
 from delegant_jit.fuse.program import Program
 from delegant_jit.fuse.values import Sink, Value
-from delegant_jit.ir.expressions import Expr, fma, load
+from delegant_jit.ir.expressions import Expr, load
 from delegant_jit.ir.stages import Stage, Store
-from delegant_jit.ir.views import BYTES, View
+from delegant_jit.ir.views import BYTES, DTYPES, View
+from delegant_jit.lower import polynomials
 from delegant_jit.lower.products import Activations, Weights, product
+from delegant_jit.lower.windows import windows
 from delegant_jit.targets import Dot
 
-# For each tile size, the points besides 0 and infinity, which are used with both signs. Those for 2 are
-# exact in integers. Those for 4 are reciprocals, which loses less precision than the usual 1 and 2.
-_POINTS = {2: (1.0,), 4: (math.sqrt(0.5), math.sqrt(2))}
-_TRANSFORM_CYCLES = {2: (24, 20), 4: (100, 80)}  # For a vector of channels of one tile: in, and out.
 _INTEGER_GAIN = 2  # Along each axis; it clears the halves from a transformed filter.
-_MOST_INTEGER_CHANNELS = 2**31 // (9 * 255 * 255 * _INTEGER_GAIN**2)
-_MOST_WEIGHT_BYTES = 6 << 20  # Transformed weights are up to four times as large.
+_MOST_INTEGER_TERMS = 2**31 // (255 * 255 * _INTEGER_GAIN**2)
+_MOST_ADDED_BYTES = 4 << 20  # Transformed weights are up to four times as large.
+_LEAST_GAIN = 1.15  # Which the loss of a little precision is worth.
 
 
-class _Span(NamedTuple):
-    first: int
-    tiles: int
-    outputs: int  # In each tile.
+class Tiling(NamedTuple):
+    """How one axis is covered. With one point it is convolved directly."""
 
+    axis: Axis
+    points: int
 
-def tile_size(
-    program: Program, dot: Dot, axes: Sequence[Axis], batch: int, channels: int, columns: int
-) -> int:
-    """The quickest size of output tile, or 0 if the direct method is quicker."""
-    is_float, lanes = dot.total == "f32", program.target.lanes
-    if [(axis.taps, axis.stride, axis.dilation) for axis in axes] != [(3, 1, 1)] * 2 or BYTES[dot.left] == 1:
-        return 0
-    if not is_float and channels > _MOST_INTEGER_CHANNELS:
-        return 0
-    inputs, outputs = -(-channels // lanes), -(-columns // lanes)
+    @property
+    def size(self) -> int:
+        """The outputs in a tile."""
+        return max(self.points - self.axis.taps + 1, 1)
 
-    def cycles(size: int) -> float:
-        tiles = batch * math.prod(-(-axis.outputs // max(size, 1)) for axis in axes)
-        points: int = (size + 2) ** 2 if size else 9
-        weight_bytes = points * channels * columns * BYTES[dot.right]
-        if size and weight_bytes > _MOST_WEIGHT_BYTES:
-            return math.inf
-        into, out = _TRANSFORM_CYCLES.get(size, (0, 0))
-        products = points * outputs * (channels / dot.group / 2 + bool(size))
-        return tiles * (products + inputs * into + outputs * out) + weight_bytes / 12
+    @property
+    def tiles(self) -> int:
+        return -(-self.axis.outputs // self.size)
 
-    return min((0, 2, 4) if is_float else (0, 2), key=cycles)
+    @property
+    def padded(self) -> Axis:
+        return self.axis._replace(outputs=self.tiles * self.size)
 
-
-def tiled(axis: Axis, size: int) -> Axis:
-    """The axis with as many outputs as whole tiles have."""
-    return axis._replace(outputs=-(-axis.outputs // size) * size)
-
-
-def _signed_points(size: int) -> list[float]:
-    return [0.0, *(sign * point for point in _POINTS[size] for sign in (1, -1))]
-
-
-def _combination(terms: Sequence[tuple[float, Expr]]) -> Expr:
-    terms = sorted(((round(f, 12), x) for f, x in terms if abs(f) > 1e-9), key=lambda term: term[0] != 1)
-    total = terms[0][1] * terms[0][0]
-    for factor, x in terms[1:]:
-        total = total + x if factor == 1 else total - x if factor == -1 else fma(x, factor, total)
-    return total
-
-
-@cache
-def _vanishing(size: int, skipped: tuple[float, ...]) -> list[float]:
-    """The coefficients, lowest first, of the polynomial that is zero at every point but those."""
-    return list(np.poly([point for point in _signed_points(size) if point not in skipped])[::-1].tolist())
-
-
-def _transform_input(size: int, line: Sequence[Expr]) -> list[Expr]:
-    def applied(skipped: tuple[float, ...], start: int = 0) -> Expr:
-        return _combination(list(zip(_vanishing(size, skipped), line[start:], strict=False)))
-
-    found = [applied((0.0,))]
-    for point in _POINTS[size]:
-        even, odd = applied((point, -point), 1), applied((point, -point))
-        found += [_combination([(1, even), (sign * point, odd)]) for sign in (1, -1)]
-    return [*found, applied(())]
-
-
-def _transform_output(size: int, line: Sequence[Expr]) -> list[Expr]:
-    pairs = [(plus + minus, plus - minus) for plus, minus in zip(line[1:-1:2], line[2::2], strict=True)]
-    ends = {0: [(1.0, line[0])], size - 1: [(1.0, line[-1])]}
-    return [
-        _combination(
-            [*ends.get(k, []), *((p**k, pair[k % 2]) for p, pair in zip(_POINTS[size], pairs, strict=True))]
+    @property
+    def remaining(self) -> Axis:
+        """The convolution that is left to do over the transformed input."""
+        axis = self.axis
+        if self.points > 1:
+            return Axis(self.tiles, 1, 1, 1, 0, self.tiles)
+        return axis._replace(
+            size=(axis.outputs - 1) * axis.stride + (axis.taps - 1) * axis.dilation + 1, before=0
         )
-        for k in range(size)
-    ]
+
+    def parts(self) -> list[tuple[int, int, int]]:
+        """The first tile, how many there are and the outputs in each: of whole tiles, and a partial one."""
+        whole, rest = divmod(self.axis.outputs, self.size)
+        return [part for part in ((0, whole, self.size), (whole, 1, rest)) if part[1] and part[2]]
 
 
-def _transform_filter(size: int, weights: Weights, is_float: bool) -> np.ndarray:
-    points = _signed_points(size)
-    rows = [np.array([1, p, p * p]) / math.prod(p - other for other in points if other != p) for p in points]
-    matrix = np.array([*rows, [0, 0, 1]]) * (1 if is_float else _INTEGER_GAIN)
-    taps = np.ascontiguousarray(weights.centered(), np.float32).reshape(9, -1)
-    return np.asarray(np.kron(matrix, matrix).astype(np.float32) @ taps)
+def tilings(
+    program: Program, dot: Dot, axes: Sequence[Axis], batch: int, channels: int, columns: int
+) -> Sequence[Tiling]:
+    """The quickest tiling of each axis, or none if the direct method is about as quick."""
+    is_float, lanes, taps = dot.total == "f32", program.target.lanes, math.prod(axis.taps for axis in axes)
+    if (
+        len(axes) != 2
+        or BYTES[dot.left] == 1
+        or taps == 1
+        or not (is_float or taps * channels <= _MOST_INTEGER_TERMS)
+    ):
+        return ()
+    inputs, outputs, tap_bytes = (
+        -(-channels // lanes),
+        -(-columns // lanes),
+        channels * columns * BYTES[dot.right],
+    )
+
+    def choices(axis: Axis) -> list[Tiling]:
+        counts = polynomials.POINTS if is_float else [polynomials.EXACT_COUNT]
+        fitting = [count for count in counts if 1 < axis.taps < count and axis.stride == axis.dilation == 1]
+        return [Tiling(axis, count) for count in (1, *fitting)]
+
+    def cycles(both: Sequence[Tiling]) -> float:
+        points, terms = math.prod(t.points for t in both), math.prod(t.remaining.taps for t in both)
+        tiles, places = (
+            batch * math.prod(sizes)
+            for sizes in zip(*((t.tiles, t.remaining.size) for t in both), strict=True)
+        )
+        products = (
+            tiles * points * outputs * (terms * channels / dot.group / 2 + 2)
+            + points * terms * tap_bytes / 12
+        )
+        if points == 1:
+            return products / _LEAST_GAIN
+        is_precise = (
+            min(t.points for t in both) == 1 or max(t.points for t in both) <= polynomials.MOST_IN_TWO_AXES
+        )
+        if not is_precise or (points * terms - taps) * tap_bytes > _MOST_ADDED_BYTES:
+            return math.inf
+        each = 0.5 + sum(t.points / 5.5 for t in both if t.points > 1)
+        return products + each * points * (places * inputs + 0.8 * tiles * outputs)
+
+    best = min(itertools.product(*map(choices, axes)), key=cycles)
+    return best if any(tiling.points > 1 for tiling in best) else ()
+
+
+def _transform_filter(both: Sequence[Tiling], weights: Weights, gain: int) -> np.ndarray:
+    down, across = (
+        polynomials.filter_matrix(t.points, t.axis.taps) * gain if t.points > 1 else np.eye(t.axis.taps)
+        for t in both
+    )
+    matrix = np.kron(down, across).astype(np.float32)
+    taps = np.ascontiguousarray(weights.centered(), np.float32).reshape(matrix.shape[1], -1)
+    sizes = [size for t in both for size in (t.points, t.remaining.taps)]
+    return np.asarray(matrix @ taps).reshape(*sizes, -1).swapaxes(1, 2)
 
 
 def _both_ways(
-    transform: Callable[[int, Sequence[Expr]], list[Expr]], size: int, tile: list[list[Expr]]
+    transform: Callable[[Sequence[Expr], int], list[Expr]], both: Sequence[Tiling], tile: list[list[Expr]]
 ) -> list[list[Expr]]:
-    columns = [transform(size, column) for column in zip(*tile, strict=True)]
-    return [transform(size, row) for row in zip(*columns, strict=True)]
+    for tiling in both:
+        lines = zip(*tile, strict=True)
+        tile = [transform(line, tiling.size) if tiling.points > 1 else list(line) for line in lines]
+    return tile
 
 
 def convolve(
     program: Program,
     activations: Activations,
-    shape: tuple[int, ...],
+    shape: Shape,
     weights: Weights,
-    size: int,
+    both: Sequence[Tiling],
     bias: np.ndarray | None,
 ) -> Value:
     """Sums of that [batch, height, width, columns] shape. The activations are padded to whole tiles."""
-    dot, span, (channels, columns) = activations.dot, size + 2, weights.array.shape[2:]
-    tiles, is_float = (shape[0], *(-(-length // size) for length in shape[1:3])), dot.total == "f32"
-    corners = [(y, x) for y in range(span) for x in range(span)]
+    dot, (down, across), (channels, columns) = activations.dot, both, weights.array.shape[2:]
+    points, is_float, rest = down.points * across.points, dot.total == "f32", [t.remaining for t in both]
+    places, tiles, steps = (
+        (shape[0], rest[0].size, rest[1].size),
+        (shape[0], down.tiles, across.tiles),
+        (1, down.size, across.size, 1),
+    )
 
-    def spectra(dtype: str, count: int) -> View:
+    def spectra(dtype: str, grid: Shape, count: int) -> View:
         # One cache line more keeps neighbouring points and tiles out of each other's cache sets.
         line = 64 // BYTES[dtype]
         count += line * (count % (4 * line) == 0)
-        tile = program.buffer("scratch", dtype, (*tiles, span * span * count + line))
+        tile = program.buffer("scratch", dtype, (*grid, points * count + line))
         return tile.with_strides((*tile.strides[:3], count, 1))
 
     def at(view: View, y: int, x: int) -> View:
-        return view.sliced((0, 0, 0, y * span + x)).permuted((0, 1, 2, 4))
+        return view.sliced((0, 0, 0, y * across.points + x)).permuted((0, 1, 2, 4))
 
-    inputs, products = spectra(dot.left, channels), spectra(dot.total, columns)
-    tile = [
-        [load(activations.view.sliced((0, y, x), (1, size, size, 1))) for x in range(span)]
-        for y in range(span)
-    ]
-    spread = _both_ways(_transform_input, size, tile)
-    program.items.append(
-        Stage("map", (*tiles, channels), tuple(Store(at(inputs, y, x), spread[y][x]) for y, x in corners))
-    )
+    def loaded(view: Callable[[int, int], View]) -> list[list[Expr]]:
+        return [[load(view(y, x)) for x in range(across.points)] for y in range(down.points)]
 
-    placeholder = np.broadcast_to(
-        np.zeros((), np.float32 if is_float else np.int16), (span * span, channels, columns)
+    inputs, products = spectra(dot.left, places, channels), spectra(dot.total, tiles, columns)
+    spread = _both_ways(
+        polynomials.input_transform, both, loaded(lambda y, x: activations.view.sliced((0, y, x), steps))
     )
-    filters = Weights(placeholder, make=lambda: _transform_filter(size, weights, is_float))
-    program.store(product(program, activations, inputs, (*tiles, span * span), filters, 1), products)
+    stores = (Store(at(inputs, y, x), expr) for y, row in enumerate(spread) for x, expr in enumerate(row))
+    program.items.append(Stage("map", (*places, channels), tuple(stores)))
 
-    sums = _both_ways(
-        _transform_output, size, [[load(at(products, y, x)) for x in range(span)] for y in range(span)]
+    like = np.broadcast_to(
+        np.zeros((), DTYPES[dot.right]), (points, rest[0].taps, rest[1].taps, channels, columns)
     )
-    start = (
-        None
-        if bias is None
-        else program.spread(program.constant(bias.astype(np.float32 if is_float else np.int32)), shape)
-    )
+    filters = Weights(like, make=lambda: _transform_filter(both, weights, 1 if is_float else _INTEGER_GAIN))
+    left = windows(inputs.permuted((0, 1, 2, 3)), rest)
+    left = left.with_strides((*left.strides, 1))
+    program.store(product(program, activations, left, (*tiles, points), filters, 3), products)
+
+    sums = _both_ways(polynomials.output_transform, both, loaded(lambda y, x: at(products, y, x)))
+    start = None if bias is None else program.spread(program.constant(bias.astype(DTYPES[dot.total])), shape)
 
     def finished(total: Expr) -> Expr:
-        total = total if is_float else total.apply(">>", 2)
+        total = total if is_float else total.apply(">>", sum(tiling.points > 1 for tiling in both))
         return total + start if start else total
 
-    def finish(sink: Sink, down: _Span, across: _Span) -> Stage:
-        box, stores = (shape[0], down.tiles, across.tiles, columns), []
+    def finish(sink: Sink, first: Shape, counts: Shape, outputs: Shape) -> Stage:
+        box, stores = (shape[0], *counts, columns), []
         done: dict[Expr, Expr] = {}
-        for y, x in itertools.product(range(down.outputs), range(across.outputs)):
-            part = sink.sliced((0, down.first * size + y, across.first * size + x), box, (1, size, size, 1))
-            total = sums[y][x].remapped(lambda view: view.sliced((0, down.first, across.first)), done)
+        for y, x in itertools.product(*map(range, outputs)):
+            part = sink.sliced((0, first[0] * down.size + y, first[1] * across.size + x), box, steps)
+            total = sums[y][x].remapped(lambda view: view.sliced((0, *first)), done)
             stores.append(Store(part.view, part.expr.of_result(finished(total))))
         return Stage("map", box, tuple(stores))
 
     def produce(sink: Sink) -> None:
-        spans = itertools.product(*(_spans(length, size) for length in shape[1:3]))
-        program.items += [finish(sink, down, across) for down, across in spans]
+        for parts in itertools.product(down.parts(), across.parts()):
+            program.items.append(finish(sink, *zip(*parts, strict=True)))
 
     return Value.produced(shape, dot.total, produce)
-
-
-def _spans(length: int, size: int) -> list[_Span]:
-    """The whole tiles, and a partial one."""
-    whole, rest = divmod(length, size)
-    return [span for span in (_Span(0, whole, size), _Span(whole, 1, rest)) if span.tiles and span.outputs]
