@@ -1,9 +1,11 @@
 """Runs a case in compiled code, and holds it to the reference kernels."""
 
+import os
 import sys
 import warnings
 import zlib
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from importlib import import_module
 from unittest import mock
 
 import numpy as np
@@ -13,6 +15,8 @@ import delegant
 from delegant import DelegateWarning, Interpreter, OpResolverType, load_delegate
 from delegant_conformance.comparison import allowance, compare, peak
 from delegant_conformance.nodewise import invoke, node_differences
+from delegant_jit.execute import frame
+from delegant_jit.execute.pool import Pool
 from jit.guards import Guards
 
 
@@ -40,13 +44,41 @@ def with_cores(count):
     return mock.patch("os.sched_getaffinity", return_value=set(range(count)), create=True)
 
 
+def _modules():
+    return [module for name, module in sys.modules.items() if name.startswith("delegant")]
+
+
+@contextmanager
+def cramped():
+    """With tiny caches and threads that cost nothing, small graphs are cut up as large ones are."""
+    sizes = {"L1_BYTES": 1024, "L2_BYTES": 4096, "_LEAST_TASK_CYCLES": 1, "_LEAST_ELEMENTS": 1}
+    figures = sizes | dict.fromkeys(("BARRIER", "CALL", "CROSSING_PER_BYTE", "_CYCLES_TO_SHARE"), 0)
+    import_module("delegant_jit.emit.codegen")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("DELEGANT_CACHE_DIR", os.devnull)
+        for name, value in figures.items():
+            holders = [m for m in _modules() if m.__name__.startswith("delegant_jit") and name in vars(m)]
+            assert holders, f"the compiler no longer has {name}"
+            for module in holders:
+                patch.setattr(module, name, value)
+        yield
+
+
+def without_workers(own_task_first):
+    """The caller does every task, in one of two opposite orders. One shows any race between the tasks."""
+
+    def start(pool):
+        pool.desks[0, [frame.HAS_STARTED, frame.REST]] = 1, 0 if own_task_first else 2**62
+
+    return mock.patch.object(Pool, "start", start)
+
+
 @contextmanager
 def guarded(side="end"):
-    load_delegate("jit").close()
     guards = Guards(delegant.aligned_zeros)
     guards.side = side
     with pytest.MonkeyPatch.context() as patch:
-        guards.install(patch, [module for name, module in sys.modules.items() if name.startswith("delegant")])
+        guards.install(patch, _modules())
         yield guards
 
 
@@ -105,6 +137,15 @@ def checked(case, delegate=None):
 
     assert_same(case, found, outputs(case, delegate, 1, judge, experimental_preserve_all_tensors=True))
     return found
+
+
+def assert_same_on_threads(case, threads, expected):
+    """The first interpreter keeps the code alive for the others."""
+    with with_cores(threads), compiled(case.content, num_threads=threads) as keeper:
+        keeper.allocate_tensors()
+        for way in (nullcontext(), without_workers(True), without_workers(False)):
+            with way:
+                assert_same(case, outputs(case, threads=threads), expected)
 
 
 def run_once(interpreter, *inputs):

@@ -4,7 +4,7 @@ import pytest
 
 from delegant_conformance.generated import forms
 from jit.graphs import case_of, names
-from jit.harness import assert_same, checked, compiled, outputs
+from jit.harness import assert_same, assert_same_on_threads, checked, compiled, cramped, outputs
 
 
 @pytest.mark.parametrize("name", [*names("tangle", 12), *names("NETWORK", 4, forms("NETWORK"))])
@@ -20,7 +20,18 @@ def test_loops_branches_and_variables(name):
 @pytest.mark.parametrize("name", names("stack", 2))
 def test_wide_layers_on_threads(name):
     case = case_of(name)
-    assert_same(case, outputs(case, threads=2 + int(name[-1])), checked(case))
+    assert_same_on_threads(case, 2 + int(name[-1]), checked(case))
+
+
+@pytest.mark.parametrize(
+    "name", [*names("tangle", 4), *names("NETWORK", 4, forms("NETWORK")), *names("loop", 3)]
+)
+def test_small_graphs_in_bands_and_on_threads(name):
+    case = case_of(name)
+    expected = outputs(case)
+    with cramped():
+        assert_same(case, outputs(case), expected)
+        assert_same_on_threads(case, 2 + int(name[-1]), expected)
 
 
 @pytest.mark.parametrize("name", [*names("tangle", 1), *names("stack", 1), *names("loop", 1)])
