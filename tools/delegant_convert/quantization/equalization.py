@@ -4,6 +4,7 @@ A layer with a scale for each output channel can multiply a channel at no cost, 
 divide their weights by as much. Ops between them must give the same result either way round.
 """
 
+import math
 from collections import Counter
 from collections.abc import Container, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -27,7 +28,7 @@ _TRANSPARENT = (
     "RESIZE_NEAREST_NEIGHBOR",
 )  # fmt: skip
 # A channel takes this power of the room that it has. The rest is kept for values that the dataset lacks.
-_SHARE = 0.6
+_SHARE = 0.7
 _MOST_ROOM = 256
 _MARGIN = 3  # Rounding that is this much fainter than the loud channels' no longer counts.
 
@@ -140,7 +141,9 @@ def _room(statistics: Statistics) -> np.ndarray:
     for peaks in (-statistics.lows.min(axis=0), statistics.highs.max(axis=0)):
         if (end := peaks.max()) > 0:
             used = np.maximum(used, peaks / end)
-    return np.asarray(1 / used)
+    # Even among equal channels, one's peak falls short of the peak of all, the more so the less was seen.
+    luck = math.log(statistics.count + 1) / math.log(statistics.count / len(used) + 1)
+    return np.asarray(np.maximum(1 / (used * luck), 1))
 
 
 def _scale(op: Op, constant: Value, factors: np.ndarray) -> None:

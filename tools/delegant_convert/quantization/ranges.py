@@ -23,7 +23,7 @@ _SHARING_LIMIT = 2  # Sharing a grid saves a rounding, and is worth up to this m
 _WIDE_HEADROOM = 2  # 16 bits can spare one for values past those of the dataset.
 # New inputs often pass the extremes of a tensor of which calibration saw fewer values than this. Such
 # tensors get headroom, for which the model's rounding noise as a whole may grow by a tenth.
-_SCARCE, _NOISE_BUDGET, _MOST_HEADROOM = 100_000, 0.1, 1.3
+_SCARCE, _NOISE_BUDGET, _MOST_HEADROOM = 30_000, 0.1, 1.3
 
 
 def _computed_by(value: Value) -> Op | None:

@@ -15,7 +15,7 @@ from delegant_convert.quantization.grids import Range
 _SLOTS, _LEAST_ROWS = 1 << 14, 8
 _CUTS = np.linspace(1, 0.25, 31, dtype=np.float32)
 # Rounding errors average out in later layers. Those of clipping have one sign and lie side by side.
-_CLIPPING_COST = 16
+_CLIPPING_COST = 8
 
 
 class Tally:
