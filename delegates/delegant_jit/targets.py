@@ -36,6 +36,11 @@ class Target(NamedTuple):
         return self.byte_dot or self.word_dot
 
     @property
+    def steps_per_load(self) -> int:
+        """Arm multiplies by any lane of a register, so one load of activations serves several steps."""
+        return 4 if self.machine == "aarch64" else 1
+
+    @property
     def byte_shuffle(self) -> str:
         """The intrinsic that picks bytes from registers by index, if there is one."""
         x86 = "llvm.x86.avx512.pshuf.b.512" if self.lanes == 16 else "llvm.x86.avx2.pshuf.b"

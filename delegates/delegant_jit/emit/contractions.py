@@ -23,7 +23,9 @@ def multiply_add(
 ) -> list[Vector]:
     pairs = list(zip(totals, rights, strict=True))
     if dot.intrinsic and dot.accumulates:
-        return [f.intrinsic(dot.intrinsic, [total, left, right]) for total, right in pairs]
+        # Only the last operand can be one lane of a register, so activations go there if their type may.
+        order = -1 if dot.left == dot.right else 1
+        return [f.intrinsic(dot.intrinsic, [total, *[left, right][::order]]) for total, right in pairs]
     if dot.intrinsic:
         products = [f.intrinsic(dot.intrinsic, [left, right], t.dtype, t.lanes) for t, right in pairs]
         return [arithmetic(f, "+", *pair) for pair in zip(totals, products, strict=True)]
@@ -150,18 +152,24 @@ class _Contraction:
         # A small tile keeps several sums apart, so that each need not wait for the last to finish.
         is_ordered, unrolled = stage.combine == "ordered", max(1, min(_BUSY_CELLS // cells, depth))
         chains = unrolled if dot.accumulates and not is_ordered and depth >= 4 * unrolled else 1
+        # Only where the activations of neighbouring steps lie side by side, one to a lane.
+        together = f.target.steps_per_load if left_steps.strides[-1] == dot.group and stage.fold == 1 else 1
+        unrolled = -(-unrolled // together) * together
 
         def steps(index: list[Index], first: Index, count: int, totals: Carried) -> Carried:
             totals = list(totals)
             self.prefetch(right, rows, [*index, first])
             for k in range(count):
-                at = position(right_steps, [*index, first + k])
+                loaded = together if k < count - count % together else 1
+                lane, at = k % loaded, position(right_steps, [*index, first + k])
                 weights = [self.weights(right, at + v * self.vector_step) for v in range(vectors)]
                 for r, row in enumerate(rows):
                     origin, i = position(self.left, row), k % chains * cells + r * vectors
                     left = self.activations(
                         f.address(pointer(self.left), Index(0, origin.terms), dot.left),
-                        position(left_steps, [*index, first + k]) + origin.constant,
+                        position(left_steps, [*index, first + (k - lane)]) + origin.constant,
+                        lane,
+                        loaded,
                     )
                     totals[i : i + vectors] = multiply_add(
                         f, dot, totals[i : i + vectors], left, weights, is_ordered
@@ -211,8 +219,8 @@ class _Contraction:
             return f.convert("bitcast", loaded, self.dot.right, self.lanes * self.dot.group)
         return cast(f, loaded, self.dot.right)
 
-    def activations(self, row: str, at: Index) -> Vector:
+    def activations(self, row: str, at: Index, step: int, steps: int) -> Vector:
         f, dot, fold = self.f, self.dot, self.stage.fold
-        words = f.load(f.address(row, at, dot.left), dot.left if dot.group == 1 else "i32", fold)
-        spread = f.shuffle(words, [lane % fold for lane in range(self.lanes)])
+        words = f.load(f.address(row, at, dot.left), dot.left if dot.group == 1 else "i32", fold * steps)
+        spread = f.shuffle(words, [step + lane % fold for lane in range(self.lanes)])
         return spread if dot.group == 1 else f.convert("bitcast", spread, dot.left, self.lanes * dot.group)

@@ -63,6 +63,7 @@ class _Columns(_Reduction):
         budget = f.target.registers // 2 if len(stage.operands) == 2 else 8
         narrow = stage.stores[0].view.buffer.dtype not in ("f32", "i32")
         vectors = min(-(-width // self.lanes), max(2 if narrow else 1, budget // height))
+        vectors -= narrow and vectors > 2 and vectors % 2  # Narrow results are packed in pairs.
         rows = _even_share(height, budget // vectors)
 
         step = vectors * self.lanes

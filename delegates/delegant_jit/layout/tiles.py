@@ -13,6 +13,8 @@ _LATENCY = 4  # Cycles before an accumulator can take its next product.
 
 def most_rows(vectors: int, dot: Dot, target: Target) -> int:
     """How many rows of accumulators fit beside the weights, one activation and any product."""
+    if target.steps_per_load > 1:  # Each row then keeps its activations in a register.
+        return max(1, min(_MOST_ROWS, (target.registers - vectors - 2) // (vectors + 1)))
     spare = target.registers - 1 - (not dot.accumulates)
     return max(1, min(_MOST_ROWS, (spare - vectors) // vectors))
 

@@ -2,7 +2,8 @@
 
 import math
 
-from delegant import Host, Node, Shape
+from delegant import Host, Node, Shape, Tensor
+from delegant.conventions.quantization import block_grid, is_blockwise
 from delegant.conventions.weights import operands, weight_zero
 from delegant_jit.fuse.program import Program, Storage, broadcast_order
 from delegant_jit.fuse.values import Value
@@ -44,11 +45,26 @@ def _matmul(context: Context, node: Node) -> Value:
     if tensor.data is None:
         right = _swapped(program, context[tensor]) if is_transposed else context[tensor]
         return op.output(_of_two_inputs(op, left, right, (*rows, columns)))
+    if is_blockwise(tensor):
+        return _blockwise(op, left, tensor)
     array = tensor.data.swapaxes(-1, -2) if is_transposed else tensor.data
     weights = op.weights(array[..., None, :, :])  # The rows of one matrix share their weights.
     activations = op.activations(left, weights, depth, [len(left.shape) - 1])
     view = activations.view.permuted(broadcast_order(left.shape, (*rows, depth)))
     return op.output(product(program, activations, view, rows, weights, 1, op.start), activations.scale)
+
+
+def _blockwise(op: Weighted, left: Value, tensor: Tensor) -> Value:
+    """Each block is a product of its own, which is scaled and then added to the others."""
+    assert tensor.quantization
+    program, (columns, blocks) = op.program, block_grid(tensor)
+    rows, depth = left.size // tensor.shape[1], tensor.shape[1] // blocks
+    weights = op.weights(tensor.value.T.reshape(blocks, depth, columns))
+    activations = op.activations(program.reshape(left, (rows, blocks, depth)), weights, depth, [1, 2])
+    sums = product(program, activations, activations.view, (rows, blocks), weights, 1)
+    scales = program.constant(tensor.quantization.scales.reshape(columns, blocks).T)
+    scaled = program.map(lambda x, scale: x.cast("f32") * scale, sums, scales)
+    return op.output(program.reduce(scaled, [1], "+"), activations.scale)
 
 
 def _with_dense_rows(program: Program, value: Value, storage: Storage) -> View:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from delegant import Host, Node
+from delegant.conventions.quantization import block_grid, is_blockwise
 from delegant.conventions.weights import applied_scales, operands, weight_scales, weight_zero
 from delegant_jit.fuse.values import Value
 from delegant_jit.ir.expressions import fma
@@ -22,12 +23,22 @@ from delegant_jit.lower.quantized import TIE_BREAK, activated, zero_of
 NARROW_WEIGHTS = ("INT4", "INT2")
 
 
+def _has_plain_blocks(node: Node) -> bool:
+    """Whether floats meet signed weights that are symmetric, in blocks along each sum."""
+    source, weights = node.inputs[:2]
+    is_signed = weights.type in ("INT8", *NARROW_WEIGHTS) and not (
+        weights.quantization and weights.quantization.zero_points.any()
+    )
+    is_dense = node.op == "FULLY_CONNECTED" and source.type == "FLOAT32"
+    return is_dense and is_signed and block_grid(weights)[0] == weights.shape[0]
+
+
 def refuse_weights(node: Node, host: Host) -> str | None:
     parts = operands(node)
     if parts.weights.data is None:
         return "its weights are not constant"
-    if parts.weights.quantization and parts.weights.quantization.block_size:
-        return "blockwise weights have no compiled form"
+    if is_blockwise(parts.weights) and not _has_plain_blocks(node):
+        return "this kind of blockwise weights has no compiled form"
     if parts.weights.type == "INT16" and parts.input.type != "INT16":
         return "16-bit weights on this input have no compiled form"
     if node.options.get("fused_activation_function") in ("TANH", "SIGN_BIT"):
@@ -71,7 +82,11 @@ class Weighted:
         if self.kind == "float":
             return program.map(lambda x, b: activated(x + b, node), sums, bias)
         if self.kind == "dynamic":
-            scales, step = program.constant(weight_scales(node)), step or Value.filled((), 1, "f32")
+            one = Value.filled((), 1, "f32")
+            scales, step = (
+                one if is_blockwise(self.parts.weights) else program.constant(weight_scales(node)),
+                step or one,
+            )
             return program.map(
                 lambda x, a, s, b: activated(fma(x.cast("f32") * a, s, b), node), sums, step, scales, bias
             )
