@@ -68,7 +68,7 @@ def recurrence(tf, x):
     return tf.scan(lambda h, step: tf.tanh(step @ INPUT + h @ STATE), x, tf.zeros([1, 3]))
 
 
-@pytest.mark.parametrize(("steps", "in_loop"), [(32, None), (36, 3), (67, 3), (256, 8)])
+@pytest.mark.parametrize(("steps", "in_loop"), [(32, None), (36, 6), (67, 6), (256, 16)])
 def test_a_long_loop_is_kept_and_takes_several_steps_at_a_time(tf, steps, in_loop):
     x = RNG.normal(size=(steps, 1, 2)).astype(np.float32)
     content = converter_of(tf, lambda x: recurrence(tf, x), x).convert()
@@ -77,7 +77,8 @@ def test_a_long_loop_is_kept_and_takes_several_steps_at_a_time(tf, steps, in_loo
     if in_loop:
         body = delegant.read_model(content).subgraphs[1]
         assert len(body.inputs) == 4  # One counter, the state, the results and the weighted inputs.
-        assert ops_of(content, 1).count("FULLY_CONNECTED") == in_loop
+        counted = ("FULLY_CONNECTED", "GATHER", "DYNAMIC_UPDATE_SLICE")
+        assert [ops_of(content, 1).count(op) for op in counted] == [in_loop, 1, 1]
 
 
 def test_version_1_frames(tf, v1):

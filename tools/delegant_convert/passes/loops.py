@@ -6,11 +6,15 @@ from dataclasses import dataclass, replace
 from enum import Enum, auto
 from functools import wraps
 
+import numpy as np
+
 from delegant_convert.editing import Draft, Op, Program, Value, reference
 
 # LiteRT packs a copy of the weights for each node that uses them, so repeating a step pays only while all
 # the copies stay in the processor's cache.
 _MOST_REPEATED_BYTES, _MOST_REPEATED_NODES = 1 << 19, 400
+
+Copies = dict[Value, Value]  # What stands for each of a step's values in one copy of the step.
 
 
 class Unrolling(Enum):
@@ -171,24 +175,66 @@ def repeat_steps(loop: Loop) -> bool:
         return False
     by_weights = _MOST_REPEATED_BYTES // max(weight_bytes(step.ops), 1)
     # LiteRT also prepares the whole body again on each run, which a short loop cannot make up for.
-    most = min(math.isqrt(steps) // 2, _MOST_REPEATED_NODES // len(step.ops), by_weights)
+    most = min(math.isqrt(steps), _MOST_REPEATED_NODES // len(step.ops), by_weights)
     if most < 2 or any(a.shape != b.shape for a, b in zip(step.inputs, step.outputs, strict=True)):
         return False
     count = min(range(most, most // 2, -1), key=lambda count: steps % count)
+    counters = [step.inputs[place] for place in loop.places if (c := loop.counter(place)) and c[1] == 1]
+    sequences = [step.inputs[place] for place in loop.places if loop.is_invariant(place)]
     for _ in range(steps % count):
-        for place, value in enumerate(_run_step(step, loop.outer, loop.op.inputs)):
-            loop.op.set_input(place, value)
+        copies = _run_step(step, loop.outer, loop.op.inputs)
+        for place, value in enumerate(step.outputs):
+            loop.op.set_input(place, copies[value])
+    rounds = [{value: value for op in step.ops for value in (*op.present_inputs, *op.outputs)}]
     for _ in range(count - 1):
-        loop.body.outputs = _run_step(step, loop.body, loop.body.outputs)
+        rounds.append(_run_step(step, loop.body, loop.body.outputs))
+        loop.body.outputs = [rounds[-1][value] for value in step.outputs]
+    for counter in counters:
+        _write_together(loop.body, step, counter, rounds)
+        _read_together(loop.body, step, counter, sequences, rounds)
+        loop.body.outputs[step.inputs.index(counter)] = loop.body.op(
+            "ADD", counter, counter.dtype.type(count)
+        )
     return True
+
+
+def _read_together(
+    body: Draft, step: Draft, counter: Value, sequences: list[Value], rounds: list[Copies]
+) -> None:
+    """One GATHER fetches the items of all the rounds."""
+    rest, body.ops = body.ops, []
+    for op in step.ops:
+        is_read = op.name == "GATHER" and op.inputs[0] in sequences and op.inputs[1] is counter
+        if is_read and op.output.type == "FLOAT32" and not any(op.options.values()):
+            places = body.op("ADD", counter, np.arange(len(rounds), dtype=counter.dtype))
+            items = [_copy(op.output) for _ in rounds]
+            body.node("UNPACK", [body.op("GATHER", op.inputs[0], places)], items, {"num": len(items)})
+            for copies, item in zip(rounds, items, strict=True):
+                body.replace(copies[op.output], item)
+    body.ops += rest
+
+
+def _write_together(body: Draft, step: Draft, counter: Value, rounds: list[Copies]) -> None:
+    """One update stores the results of all the rounds, in a list that the steps do not read."""
+    for place, (before, after) in enumerate(zip(step.inputs, step.outputs, strict=True)):
+        if not (write := after.made_by("DYNAMIC_UPDATE_SLICE")) or write.inputs[0] is not before:
+            continue
+        uses = [x for op in step.ops for x in op.inputs if x is before or x is after]
+        reshape, start = write.inputs[1].made_by("RESHAPE"), write.inputs[2].made_by("PACK")
+        if len(uses) > 1 or not reshape or not start or start.inputs[0] is not counter:
+            continue
+        item, is_whole = reshape.inputs[0], all(x.data == 0 for x in start.inputs[1:])
+        if is_whole and item.type == "FLOAT32" and item.shape and reshape.output.shape == (1, *item.shape):
+            items = body.op("PACK", *(copies[item] for copies in rounds), values_count=len(rounds))
+            body.outputs[place] = body.redo(write, [before, items, start.output])
 
 
 def _copy(value: Value) -> Value:
     return Value(value.type, value.shape, value.data, value.name)
 
 
-def _run_step(step: Draft, draft: Draft, state: Sequence[Value]) -> list[Value]:
-    """Appends a copy of the step's nodes to a draft, and gives the state that follows."""
+def _run_step(step: Draft, draft: Draft, state: Sequence[Value]) -> Copies:
+    """Appends a copy of the step's nodes to a draft."""
     copies = dict(zip(step.inputs, state, strict=True))
 
     def copy(value: Value) -> Value:
@@ -197,4 +243,4 @@ def _run_step(step: Draft, draft: Draft, state: Sequence[Value]) -> list[Value]:
     for op in step.ops:
         inputs = [None if x is None else copy(x) for x in op.inputs]
         draft.node(op.name, inputs, [*map(copy, op.outputs)], op.options)
-    return [*map(copy, step.outputs)]
+    return copies | {value: copy(value) for value in step.outputs}
