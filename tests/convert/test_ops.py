@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import delegant
 from convert.checks import assert_matches, converter_of, ops_of
 from delegant_convert import ConverterError
 
@@ -125,6 +126,28 @@ def test_channels_first_costs_one_transposition_at_each_end(tf):
     content = converter_of(tf, lambda x: network(x, "NCHW"), x).convert()
     assert ops_of(content) == ["TRANSPOSE", "CONV_2D", "MAX_POOL_2D", "TRANSPOSE"]
     assert_matches(content, [x], tf.transpose(network(x.transpose(0, 2, 3, 1), "NHWC"), [0, 3, 1, 2]))
+
+
+@pytest.mark.parametrize(
+    ("function", "version"),
+    [
+        (lambda tf, x: tf.nn.depthwise_conv2d(x, DEPTHWISE, [1] * 4, "SAME"), 1),
+        (lambda tf, x: tf.nn.depthwise_conv2d(x, DEPTHWISE, [1] * 4, "SAME", dilations=[2, 2]), 2),
+        (lambda tf, x: tf.reshape(x, [-1, 4]) @ W, 1),
+        (lambda tf, x: x @ W, 5),
+        (lambda tf, x: tf.compat.v1.image.resize_bilinear(x, [3, 3]), 1),
+        (lambda tf, x: tf.image.resize(x, [3, 3]), 3),
+    ],
+)
+def test_an_op_has_the_lowest_version_that_knows_its_options(tf, function, version):
+    content = converter_of(tf, lambda x: function(tf, x), weights(1, 6, 6, 4)).convert()
+    assert delegant.read_model(content).subgraphs[0].nodes[-1].version == version
+
+
+def test_equal_weights_are_stored_once(tf):
+    large = weights(64, 64)
+    content = converter_of(tf, lambda x: tf.tanh(x @ large) @ large.copy(), weights(1, 64)).convert()
+    assert large.nbytes < len(content) < 1.2 * large.nbytes
 
 
 def test_a_table_of_words_is_kept(tf):

@@ -166,6 +166,9 @@ def test_a_saved_model_of_version_2_keeps_its_signatures_and_their_shared_state(
     assert sorted(ops_of(content)) == ["ADD", "MUL"]
     with pytest.raises(ValueError, match="Valid keys are 'add,scale'"):
         TFLiteConverter.from_saved_model(tmp_path, signature_key="other")
+    (tmp_path / "variables" / "variables.index").write_bytes(b"cut")
+    with pytest.raises(ValueError, match="could not load the SavedModel"):
+        TFLiteConverter.from_saved_model(tmp_path)
 
 
 def test_concrete_functions(counter):
@@ -202,6 +205,19 @@ def test_a_keras_file(keras, tmp_path, suffix):
     assert details(content, "output") == floats(**{last: [2, 3, 3]})
     with pytest.raises(ValueError, match=r"Invalid tensor 'other' found in tensor shapes map\."):
         TFLiteConverter.from_keras_model_file(path, {"other": [2, 3]})
+
+
+def test_a_keras_file_is_known_by_its_content(keras, tmp_path):
+    (model := repeating(keras)).save(str(path := tmp_path / "model.keras"))
+    assert_matches(
+        TFLiteConverter.from_keras_model_file(path := path.rename(tmp_path / "É.H5")).convert(), [X], model(X)
+    )
+    path.write_bytes((whole := path.read_bytes())[:-900] + bytes(300) + whole[-600:])
+    with pytest.raises(ValueError, match="not a whole Keras model"):
+        TFLiteConverter.from_keras_model_file(path)
+    model.save_weights(str(path := tmp_path / "model.weights.h5"))
+    with pytest.raises(ValueError, match="only weights"):
+        TFLiteConverter.from_keras_model_file(path)
 
 
 def test_a_nested_model_with_several_inputs_and_outputs(keras, tmp_path):

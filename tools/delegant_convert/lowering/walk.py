@@ -90,7 +90,8 @@ class Lowering:
             except ConverterError:
                 raise
             except (ValueError, TypeError, IndexError) as error:
-                raise ConverterError(f"Cannot convert {graph.scope!r} ({node.op}): {error}.") from error
+                hint = "" if self._trusts_shapes else " The model was built for inputs of other shapes."
+                raise ConverterError(f"Cannot convert {graph.scope!r} ({node.op}): {error}.{hint}") from error
             for index, result in enumerate(results if isinstance(results, list | tuple) else [results]):
                 if isinstance(result, Value) and not result.is_static and self._trusts_shapes:
                     result.refine(node.output_shapes[index] if index < len(node.output_shapes) else None)

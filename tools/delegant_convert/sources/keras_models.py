@@ -2,6 +2,8 @@
 
 import json
 import os
+import shutil
+import tempfile
 import zipfile
 from collections.abc import Mapping
 from dataclasses import replace
@@ -15,30 +17,41 @@ from delegant_convert.sources.tensorflow import eagerly, require, tensorflow
 
 def load_keras_model(path: str | os.PathLike[str], custom_objects: Mapping[str, Any] | None = None) -> Any:
     """Loads a file with the generation of Keras that wrote it."""
+    if os.path.isdir(path):
+        raise IsADirectoryError(f"'{path}' is a folder. If it is a SavedModel, use from_saved_model.")
     if not os.path.isfile(path):
         raise FileNotFoundError(f"File '{path}' does not exist.")
     tensorflow()
     try:
-        if zipfile.is_zipfile(path):
-            with zipfile.ZipFile(path) as archive:
-                version = json.loads(archive.read("metadata.json"))["keras_version"]
-        else:
-            with require("h5py").File(path, "r") as file:
-                version, _ = file.attrs["keras_version"], file.attrs["model_config"]
-    except (OSError, KeyError, ValueError, zipfile.BadZipFile) as error:
+        suffix, version = _format_of(path)
+        keras = require("keras" if version[:1] in ("3", b"3") else "tf_keras")
+        with eagerly(), tempfile.TemporaryDirectory() as folder:
+            # Keras goes by a file's name and not by its content.
+            named = path if os.fspath(path).endswith(suffix) else shutil.copy(path, f"{folder}/model{suffix}")
+            return keras.models.load_model(os.fspath(named), custom_objects=custom_objects, compile=False)
+    except PermissionError:
+        raise
+    except (OSError, KeyError, zipfile.BadZipFile, json.JSONDecodeError) as error:
         raise ValueError(
             f"'{path}' is not a whole Keras model in the .keras or the .h5 format: {error}"
         ) from error
-    keras = require("keras" if version[:1] in ("3", b"3") else "tf_keras")
-    with eagerly():
-        try:
-            return keras.models.load_model(os.fspath(path), custom_objects=custom_objects, compile=False)
-        except TypeError as error:  # How Keras reports a layer class that it does not know.
-            cause: BaseException = error
-            while isinstance(cause.__context__, TypeError):
-                cause = cause.__context__
-            reason = str(cause).partition("Full object config")[0].strip()
-            raise ValueError(f"Keras could not load '{path}': {reason}") from error
+    except TypeError as error:  # How Keras reports a layer class that it does not know.
+        cause: BaseException = error
+        while isinstance(cause.__context__, TypeError):
+            cause = cause.__context__
+        reason = str(cause).partition("Full object config")[0].strip()
+        raise ValueError(f"Keras could not load '{path}': {reason}") from error
+
+
+def _format_of(path: str | os.PathLike[str]) -> tuple[str, str | bytes]:
+    """The suffix that the file should have, and the version of Keras that wrote it."""
+    if zipfile.is_zipfile(path):
+        with zipfile.ZipFile(path) as archive:
+            return ".keras", json.loads(archive.read("metadata.json"))["keras_version"]
+    with require("h5py").File(path, "r") as file:
+        if "model_config" not in file.attrs:
+            raise ValueError(f"'{path}' holds only weights. Save the whole model, with `model.save`.")
+        return ".h5", file.attrs["keras_version"]
 
 
 def keras_entry(model: Any, input_shapes: InputShapes | None = None) -> Entry:

@@ -1,7 +1,8 @@
 """SavedModel folders, of version 1 and 2."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -33,7 +34,8 @@ def saved_model_entries(
     keys = _keys(graph, keys, is_cut, bool(input_names and output_names))
     with eagerly():
         if graph.HasField("object_graph_def"):
-            loaded = tf.saved_model.load(path, tags=sorted(wanted))
+            with _loading(path):
+                loaded = tf.saved_model.load(path, tags=sorted(wanted))
             entries = function_entries({key: loaded.signatures[key] for key in keys})
             for entry in entries:
                 # Each signature is wrapped in a call, whose outputs' names would mean nothing to a user.
@@ -43,13 +45,22 @@ def saved_model_entries(
                 entry.select(input_names, output_names)
             return entries, loaded
     with tf.Graph().as_default(), tf.compat.v1.Session() as session:
-        tf.compat.v1.saved_model.load(session, sorted(wanted), path)
+        with _loading(path):
+            tf.compat.v1.saved_model.load(session, sorted(wanted), path)
         if not keys:
             return [session_entry(session, sorted(input_names or ()), output_names or ())], None
         signatures = graph.signature_def
         return [
             _session_signature(session, key, signatures[key], input_names, output_names) for key in keys
         ], None
+
+
+@contextmanager
+def _loading(path: str) -> Iterator[None]:
+    try:
+        yield
+    except (tensorflow().errors.OpError, LookupError) as error:
+        raise ValueError(f"TensorFlow could not load the SavedModel '{path}': {error}") from error
 
 
 def _keys(graph: Any, keys: Sequence[str] | None, is_cut: bool, is_fully_named: bool) -> list[str]:
