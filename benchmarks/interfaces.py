@@ -4,15 +4,13 @@ Each figure is the best of many short rounds that alternate between the two runt
 """
 
 import sys
-import time
 
 import numpy as np
 from ai_edge_litert import interpreter as litert
+from timing import best_times
 
 import delegant
 from delegant import GraphBuilder, Model, Signature, write_model
-
-ROUNDS, ROUND_SECONDS = 25, 0.002
 
 
 def dense(width, layers=2, between=None):
@@ -146,13 +144,6 @@ CASES = {
 }
 
 
-def seconds_each(step, count):
-    start = time.perf_counter()
-    for _ in range(count):
-        step()
-    return (time.perf_counter() - start) / count
-
-
 def main():
     print(f"{'':24} {'input':>9} {'ours, us':>10} {'LiteRT, us':>11} {'speed-up':>9}")
     for name, case in CASES.items():
@@ -161,10 +152,9 @@ def main():
             results = [step() for step in steps]
             if name not in CALLS and name != "strings":
                 np.testing.assert_allclose(*results, atol=1e-3)
-            count = 1 + int(ROUND_SECONDS / min(seconds_each(steps[1], 1) for _ in range(3)))
-            ours, theirs = np.min([[seconds_each(step, count) for step in steps] for _ in range(ROUNDS)], 0)
+            ours, theirs = best_times(steps, 0.2, burst=0.002)
             size = f"{batch}x{width}"
-            print(f"{name:24} {size:>9} {ours * 1e6:10.2f} {theirs * 1e6:11.2f} {theirs / ours:8.2f}x")
+            print(f"{name:24} {size:>9} {ours:10.2f} {theirs:11.2f} {theirs / ours:8.2f}x")
 
 
 if __name__ == "__main__":

@@ -10,7 +10,6 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
 from importlib.util import find_spec
 from pathlib import Path
 from types import ModuleType
@@ -18,6 +17,7 @@ from typing import Any
 
 import numpy as np
 from ai_edge_litert import interpreter as litert
+from timing import best_times
 
 import delegant
 
@@ -38,20 +38,6 @@ def loaded(host: ModuleType, content: bytes, library: Path, options: dict[str, s
         )
         interpreter.set_tensor(detail["index"], values.astype(detail["dtype"]))
     return interpreter, seconds
-
-
-def best_times(calls: list[Callable[[], object]], seconds: float) -> list[float]:
-    """Each call's best time in microseconds, over short bursts that take turns."""
-    best, repeats, deadline = [np.inf] * len(calls), 1, time.perf_counter() + seconds
-    while time.perf_counter() < deadline:
-        for position, call in enumerate(calls):
-            call()
-            start = time.perf_counter()
-            for _ in range(repeats):
-                call()
-            best[position] = min(best[position], (time.perf_counter() - start) / repeats)
-        repeats = max(1, int(5e-4 / min(best)))
-    return [1e6 * value for value in best]
 
 
 def compare(name: str, content: bytes, library: Path, options: dict[str, str], seconds: float) -> None:

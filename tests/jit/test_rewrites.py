@@ -52,3 +52,11 @@ def test_blockwise_weights(rows, columns, block):
     expected = x @ (steps * scales.astype(np.float32).repeat(block, 1)).T
     np.testing.assert_allclose(run_once(interpreter, x), expected, atol=0.01 * np.abs(expected).max())
     assert is_compiled(interpreter)
+
+
+def test_a_long_chain_of_concatenations():
+    builder = GraphBuilder()
+    x = y = builder.input((1,))
+    for _ in range(400):
+        y = builder.op("CONCATENATION", y, x, axis=0)
+    np.testing.assert_array_equal(run_once(compiled(builder.to_bytes(y)), np.float32([3])), np.full(401, 3))

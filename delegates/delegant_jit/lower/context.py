@@ -14,6 +14,7 @@ from delegant_jit.lower.tables import Chain, looked_up, with_chains
 from delegant_jit.targets import Target
 
 _TYPES = {"FLOAT32", "INT8", "UINT8", "INT16", "INT32", "INT64", "BOOL"}
+_MOST_NESTED = 32  # A producer calls those that it reads, on Python's stack.
 
 Lowerer = Callable[["Context", Node], Value | Sequence[Value]]
 Refuser = Callable[[Node, Host], str | None]
@@ -131,14 +132,24 @@ class Context:
         steps = with_chains(nodes, needed)
         uses = _uses(steps, needed)
         self.lowered.sources += [t.data for node in nodes for t in node.present_inputs if t.data is not None]
+        depths: dict[int, int] = {}
         for step in steps:
             made = self._looked_up(step) if isinstance(step, Chain) else RULES[step.op].lower(self, step)
+            depth = 1 + max(
+                (depths.get(t.index, 0) for t in step.present_inputs if self._is_pending(t)), default=0
+            )
             for tensor, value in zip(step.outputs, [made] if isinstance(made, Value) else made, strict=True):
                 assert value.dtype == NAMES[tensor.dtype] and value.size == tensor.size, step
                 value = self.define(tensor, self.program.reshape(value, tensor.shape))
                 value.uses = uses.get(tensor.index, "once")
+                depths[tensor.index] = depth
+                if depth >= _MOST_NESTED:
+                    self.program.settle(value)
                 if tensor.index in destinations:
                     self.program.keep(value, destinations[tensor.index])
+
+    def _is_pending(self, tensor: Tensor) -> bool:
+        return tensor.index in self.values and self.values[tensor.index].producer is not None
 
     def _looked_up(self, chain: Chain) -> Value:
         source, inner = self[chain.source], Context(self.lowered)
