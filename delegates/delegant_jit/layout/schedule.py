@@ -242,15 +242,18 @@ def _best_band(group: Group, rows: int, work: float) -> tuple[float, int]:
     }
     overlap = sum(max(kept[buffer], 0) for buffer in group.inner)
     weights = sum(max(size, 0) for buffer, size in kept.items() if buffer.kind == "constant")
+    again = (
+        sum(max(size, 0) for size in kept.values()) - overlap - weights
+    )  # Of the activations from outside.
     inner, outer = sum(buffer.nbytes for buffer in group.inner), _outer_bytes(group.strips, group.inner)
     share = rows / group.rows
 
     def cycles(height: int) -> float:
         bands = -(-rows // height)
         missed = costs.missed_share(
-            overlap + min(weights, L2_BYTES / 4) + (inner + outer) * height / group.rows
+            overlap + again + min(weights, L2_BYTES / 4) + (inner + outer) * height / group.rows
         )
-        moving = overlap * (2 * costs.L2_PER_BYTE + missed * costs.L3_PER_BYTE)
+        moving = 2 * overlap * costs.L2_PER_BYTE + (overlap + again) * missed * costs.L3_PER_BYTE
         # Weights are prefetched, and so cost little while there is arithmetic to hide behind.
         reading = weights * (costs.L2_PER_BYTE + missed * costs.L3_PER_BYTE)
         reading *= math.sqrt(min(reading * bands / work, 1))

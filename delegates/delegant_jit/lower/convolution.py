@@ -60,7 +60,7 @@ def _winograd_tilings(op: Weighted, axes: Sequence[Axis], weights: Weights) -> S
     target, (channels, columns) = op.program.target, weights.array.shape[-2:]
     if op.input.dtype == "i16":
         return ()
-    dot = target.quantized_dot if weights.suit_byte_dot else target.word_dot
+    dot = target.quantized_dot if weights.suit_bytes else target.word_dot
     if op.kind != "integer" and not op.quantizes(weights.array.size // columns):
         dot = FLOAT_DOT
     return winograd.tilings(op.program, dot, axes, op.input.shape[0], channels, columns)

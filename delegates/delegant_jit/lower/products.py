@@ -36,7 +36,7 @@ class Weights(NamedTuple):
         return self.array.dtype.itemsize == 1 and self.zero == (128 if self.array.dtype == np.uint8 else 0)
 
     @property
-    def suit_byte_dot(self) -> bool:
+    def suit_bytes(self) -> bool:
         """Bytes with another zero point take one more sum for each row, which enough columns repay."""
         return self.fit_bytes or (self.array.dtype.itemsize == 1 and self.array.shape[-1] >= _MANY_COLUMNS)
 
@@ -75,7 +75,7 @@ def integer_activations(
     target = program.target
     if value.dtype == "i16" and not _sums_fit(weights, depth):
         return Activations(program.stored(value, ("f32", -zero), pads, zero), FLOAT_DOT, ordered=True)
-    dot = target.quantized_dot if value.dtype != "i16" and weights.suit_byte_dot else target.word_dot
+    dot = target.quantized_dot if value.dtype != "i16" and weights.suit_bytes else target.word_dot
     dtype, by = operand_storage(dot.left, value.dtype, zero)
     return Activations(program.stored(value, (dtype, by), pads, zero), dot, zero + by)
 
@@ -138,17 +138,18 @@ def product(
     `bias`, and the activations' run-time values, broadcast against the result.
     """
     dot, array = activations.dot, weights.array
-    if dot.right == "i8" and not weights.fit_bytes:
+    batch, shape = array.shape[: -depth_axes - 1], (*rows, array.shape[-1])
+    matrix_rows = math.prod(rows) // math.prod(batch)
+    wants_bytes = dot.right == "i8" or (dot.right == "i16" and matrix_rows <= _FEW_ROWS)
+    if wants_bytes and weights.suit_bytes and not weights.fit_bytes:
         middle = 128 * (array.dtype == np.uint8)
         ones = Weights(np.ones((*array.shape[-depth_axes - 1 : -1], 1), np.int8))
-        missing = program.map(
-            lambda x: x * (middle - weights.zero), product(program, activations, left, rows, ones, depth_axes)
-        )
+        totals = product(program, activations, left, rows, ones, depth_axes)
+        missing = program.settle(program.map(lambda x: x * (middle - weights.zero), totals))
         sums = product(program, activations, left, rows, weights._replace(zero=middle), depth_axes, bias)
-        return program.map(Expr.__add__, sums, program.settle(missing))
-    batch, shape = array.shape[: -depth_axes - 1], (*rows, array.shape[-1])
+        return program.map(Expr.__add__, sums, missing)
     extent, steps = _merged(array.shape[-depth_axes - 1 : -1], left.strides[len(rows) :], dot.group)
-    logical, matrix_rows = (*batch, *extent, shape[-1]), math.prod(rows) // math.prod(batch)
+    logical = (*batch, *extent, shape[-1])
     fold = (
         1 if activations.ordered or steps[-1] != 1 else fold_count(shape[-1], extent[-1], dot, program.target)
     )
