@@ -28,6 +28,14 @@ def test_a_name_and_a_seed_fix_a_case():
     np.testing.assert_array_equal(first.rounds[1][0], again.rounds[1][0])
 
 
+@pytest.mark.parametrize("seed", range(5))
+def test_an_ops_first_case_is_its_simplest_form(seed):
+    (node,) = generate("ADD/float32/0", seed).graph.nodes
+    a, b = node.inputs
+    assert a.shape == b.shape and a.data is b.data is None
+    assert node.options["fused_activation_function"] == "NONE"
+
+
 def test_convolutions_cover_the_options_and_seldom_saturate():
     cases = [generate(name) for name in case_names(6) if name.startswith("CONV_2D/int8/")]
     nodes = [case.graph.nodes[0] for case in cases]

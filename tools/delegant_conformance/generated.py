@@ -46,9 +46,10 @@ def is_large(name: str) -> bool:
 
 
 def generate(name: str, seed: int = 0) -> Case:
-    op, form, _ = name.split("/")
+    op, form, number = name.split("/")
     operator = reference_operators().get(op)
     version = min(operator.versions or [1]) if operator else 1
-    sketch = Sketch(op, form, seeded(seed, name), version, is_large(name))
+    is_plain = int(number) % 5 == 0 and op != NETWORK
+    sketch = Sketch(op, form, seeded(seed, name), version, is_large=is_large(name), is_plain=is_plain)
     outputs = RECIPES[op].draw(sketch)
     return sketch.case(name, [outputs] if isinstance(outputs, Tensor) else outputs, is_network=op == NETWORK)

@@ -23,9 +23,12 @@ class Sketch:
     "int8", "float32-int8" (dynamic range), "int8-int4", "float32-float16".
     """
 
-    def __init__(self, op: str, form: str, rng: np.random.Generator, version: int, is_large: bool) -> None:
+    def __init__(
+        self, op: str, form: str, rng: np.random.Generator, version: int, *, is_large: bool, is_plain: bool
+    ) -> None:
         self.op, self.rng, self._version = op, rng, version
         self.is_large = is_large  # Blocks, tiles and threads come into play only on larger tensors.
+        self.is_plain = is_plain  # The simplest form of the op, which may be all that a new delegate takes.
         self.type, _, weights = form.upper().partition("-")
         self.weight_type = weights or ("INT8" if self.type == "INT16" else self.type)
         self.is_quantized = self.type in QUANTIZED  # A recipe clears this for ops on bare integers.
@@ -38,6 +41,10 @@ class Sketch:
 
     def chance(self, share: float = 0.5) -> bool:
         return bool(self.rng.random() < share)
+
+    def twist(self, share: float) -> bool:
+        """Whether to depart from the op's usual form, which a plain case does only if it must."""
+        return self.chance(share) and (share == 1 or not self.is_plain)
 
     def size(self, low: int = 1, high: int = 5) -> int:
         return int(self.rng.integers(low, high + 1))
@@ -67,7 +74,8 @@ class Sketch:
         return self.size(-rank, rank - 1)
 
     def activation(self) -> dict[str, Any]:
-        return {"fused_activation_function": self.pick("NONE", "NONE", "RELU", "RELU6", "RELU_N1_TO_1")}
+        chosen = self.pick("NONE", "NONE", "RELU", "RELU6", "RELU_N1_TO_1")
+        return {"fused_activation_function": "NONE" if self.is_plain else chosen}
 
     def quantization(self, span: Span, type: str | None = None) -> Quantization | None:
         """A scale and zero point that cover about `span`, where the type takes them."""
@@ -103,12 +111,12 @@ class Sketch:
         return self.builder.constant(draw(self.rng, shape, type, span, quantization), type, quantization)
 
     def operand(self, shape: Shape, span: Span = SPAN, like: Tensor | None = None) -> Tensor:
-        return self.pick(self.input, self.constant)(shape, span, like=like)
+        return (self.input if self.is_plain or self.chance() else self.constant)(shape, span, like=like)
 
     def fixed(self, values: ArrayLike, type: str = "INT32", fed: float = 0.15) -> Tensor:
         """Values that are usually a constant, and by a chance of `fed` an input."""
         array = np.asarray(values, dtype_of(type))
-        return self.fed([array] * ROUNDS, type) if self.chance(fed) else self.builder.constant(array, type)
+        return self.fed([array] * ROUNDS, type) if self.twist(fed) else self.builder.constant(array, type)
 
     def indices(
         self, shape: Shape, limit: int | Sequence[int], type: str = "INT32", fed: float = 0.5
@@ -127,13 +135,13 @@ class Sketch:
         if type == "FLOAT16" and self.type == "FLOAT32":
             return self.builder.op("DEQUANTIZE", self.constant(shape, (-bound, bound), type), dtype="FLOAT32")
         if type not in ("INT8", "INT4"):
-            return (self.input if self.chance(fed) else self.constant)(shape, (-bound, bound), type)
+            return (self.input if self.twist(fed) else self.constant)(shape, (-bound, bound), type)
         largest = stored_bounds(type)[1]
         count = shape[axis] if axis is not None and self.chance(0.8) else 1
         scales = bound / largest * self.rng.uniform(0.5, 1.5, count)
         quantization = Quantization.of(scales, 0, axis if axis and count > 1 else 0)
         values = self.rng.integers(-largest, largest + 1, shape, np.int8)
-        if type == "INT8" and self.chance(fed):
+        if type == "INT8" and self.twist(fed):
             return self.fed([np.roll(values, n) for n in range(ROUNDS)], type, quantization)
         return self.builder.constant(values, type, quantization)
 

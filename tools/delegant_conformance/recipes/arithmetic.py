@@ -49,7 +49,9 @@ def _unary(s: Sketch) -> Tensor:
 
 
 def broadcastable(s: Sketch) -> tuple[Shape, Shape]:
-    shape = s.bulk(0 if s.chance(0.1) else 1, 5 if s.chance(0.2) else 4)
+    shape = s.bulk(0 if s.twist(0.1) else 1, 5 if s.twist(0.2) else 4)
+    if s.is_plain:
+        return shape, shape
 
     def thinned() -> Shape:
         return tuple(1 if s.chance() else size for size in shape)
@@ -63,7 +65,7 @@ def broadcastable(s: Sketch) -> tuple[Shape, Shape]:
 
 def pair(s: Sketch, first: Span = SPAN, second: Span = SPAN, alike: bool = False) -> tuple[Tensor, Tensor]:
     """Two operands that broadcast, of which either may be a constant."""
-    shapes, flipped = broadcastable(s), s.chance(0.15)
+    shapes, flipped = broadcastable(s), s.twist(0.15)
     a = (s.constant if flipped else s.input)(shapes[0], first)
     return a, (s.input if flipped else s.operand)(shapes[1], second, like=a if alike else None)
 
@@ -96,7 +98,9 @@ def _bare_binary(s: Sketch) -> Tensor:
 
 @recipe("EQUAL NOT_EQUAL GREATER GREATER_EQUAL LESS LESS_EQUAL")
 def _comparison(s: Sketch) -> Tensor:
-    return s.apply(*pair(s, alike=True), type="BOOL")
+    # Quantized values are compared in whole 256ths, so at a finer scale neighbouring steps may tie.
+    span = s.pick(SPAN, (-0.25, 0.25)) if s.is_quantized else SPAN
+    return s.apply(*pair(s, span, span, alike=True), type="BOOL")
 
 
 @recipe("""ATAN2 ADD_N STABLEHLO_ADD STABLEHLO_MULTIPLY STABLEHLO_MAXIMUM STABLEHLO_MINIMUM STABLEHLO_AND

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import onnxruntime
 
-from delegant import ACCEPT, Decline, Delegate, Node, Partition, Verdict
+from delegant import ACCEPT, Decline, Delegate, Kernel, Node, Partition, Verdict
 from delegant_onnxruntime.graph import OnnxGraph, name_of
 from delegant_onnxruntime.rules import RULES, refusal
 
@@ -39,7 +39,9 @@ class OnnxRuntime(Delegate):
     def claim(self, node: Node) -> Verdict:
         return Decline(reason) if (reason := refusal(node)) else ACCEPT
 
-    def compile(self, partition: Partition) -> "Session":
+    def compile(self, partition: Partition) -> Kernel:
+        if not partition.outputs:  # Nothing reads these nodes, and ONNX Runtime refuses to compute nothing.
+            return lambda *inputs: ()
         return Session(partition, [p if isinstance(p, str) else tuple(p) for p in self.providers])
 
 
