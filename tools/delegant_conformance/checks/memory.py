@@ -3,6 +3,7 @@
 import ctypes
 import gc
 import os
+import sys
 import threading
 import tracemalloc
 from collections.abc import Callable
@@ -21,6 +22,8 @@ class _HeapInfo(ctypes.Structure):
 
 
 def _gauges() -> dict[str, int]:
+    # Python's cache of attribute names fills so slowly that it would look like a leak.
+    (getattr(sys, "_clear_internal_caches", None) or sys._clear_type_cache)()
     gc.collect()
     found = {
         "bytes of Python objects": tracemalloc.get_traced_memory()[0],
