@@ -13,8 +13,10 @@ import argparse
 import contextlib
 import io
 import statistics
+import tempfile
 import time
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -123,19 +125,21 @@ def trained_cases(settings):
     tools = {"ours": by_delegant, "TensorFlow": by_tensorflow, "litert-quantizer": by_litert_quantizer}
     for path in map(Path, settings.names):
         content = plain_float32(path)
-        yield path.stem, content, {
-            name: lambda samples, tool=tool, content=content: tool(content, settings.mode, samples)
-            for name, tool in tools.items()
-        }  # fmt: skip
+        yield (
+            path.stem,
+            content,
+            {name: partial(tool, content, settings.mode) for name, tool in tools.items()},
+        )
 
 
 def keras_cases(settings):
+    import conversion
     import networks
     import tensorflow as tf
     import tf_keras
 
-    def converted(lite, function, samples=None):
-        converter = lite.TFLiteConverter.from_concrete_functions([function])
+    def converted(lite, source, samples=None):
+        converter = source(lite)
         if samples:
             converter.optimizations = [lite.Optimize.DEFAULT]
             converter.representative_dataset = lambda: ([x] for x in samples)
@@ -146,13 +150,15 @@ def keras_cases(settings):
 
     for name in settings.names or networks.DEFAULT:
         model = networks.build(tf_keras, name)
-        function = tf.function(model).get_concrete_function(tf.TensorSpec(model.input_shape))
         datasets = [networks.samples(model, settings.samples, seed) for seed in (2, 3)]
-        tools = {
-            label: lambda samples, lite=lite, function=function: converted(lite, function, samples)
-            for label, lite in (("ours", delegant_convert), ("TensorFlow", tf.lite))
-        }
-        yield name, converted(delegant_convert, function), tools, datasets
+        with tempfile.TemporaryDirectory() as folder:
+            # TensorFlow crashes on an LSTM in int8 unless it comes from a SavedModel.
+            source = conversion.source_of(model, "saved_model" if "LSTM" in name else "function", folder)
+            tools = {
+                "ours": partial(converted, delegant_convert, source),
+                "TensorFlow": partial(converted, tf.lite, source),
+            }
+            yield name, converted(delegant_convert, source), tools, datasets
 
 
 def with_datasets(cases, settings, pictures):

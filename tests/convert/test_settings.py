@@ -132,9 +132,9 @@ def test_a_recurrent_layer_is_quantized(tf, target_spec):
     ).convert()
     assert ("WHILE" in ops_of(content)) == (target_spec is not INT8)
     graphs = delegant.read_model(content).subgraphs
-    assert {n.inputs[0].type for graph in graphs for n in graph.nodes if n.op == "FULLY_CONNECTED"} == {
-        "INT8"
-    }
+    dense = [node for graph in graphs for node in graph.nodes if node.op == "FULLY_CONNECTED"]
+    assert {n.inputs[0].type for n in dense} == {"INT8" if target_spec is INT8 else "FLOAT32"}
+    assert dense[-1].inputs[1].type == "INT8"
     assert_near(content, [samples[0]], recurrence(tf.constant(samples[0])), 0.06)
 
 

@@ -86,6 +86,14 @@ def test_a_free_batch_size_stays_free(mode):
     assert_faithful(content, quantized, dataset, 30)
 
 
+def test_ends_stay_apart_when_the_op_between_them_has_nothing_to_do():
+    builder = GraphBuilder()
+    content = builder.to_bytes(builder.op("RELU", builder.input((1, 32), name="x"), name="y"))
+    quantized = quantize(content, "uint8", dataset=samples(content))
+    assert [tensor.name for tensor in ends(quantized)] == ["x", "y"]
+    assert_faithful(content, quantized, samples(content), 35)
+
+
 def test_float16_spares_constants_that_it_would_ruin():
     builder = GraphBuilder()
     x = builder.op("ADD", builder.op("MUL", builder.input((1, 4)), normal(4)), 1e-12)

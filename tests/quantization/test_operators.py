@@ -56,7 +56,12 @@ def loop(counter):
     """Applies a layer four times. `counter` is the type in which it counts."""
     main, condition, body = (GraphBuilder(index) for index in range(3))
     x, results = main.input((1, 32)), [main.tensor((), counter), main.tensor((1, 32))]
-    main.node("WHILE", [counter(0), x], results, {"cond_subgraph_index": 1, "body_subgraph_index": 2})
+    main.node(
+        "WHILE",
+        [counter(0), dense(main, x, 32, seed=1)],
+        results,
+        {"cond_subgraph_index": 1, "body_subgraph_index": 2},
+    )
     step, _ = condition.input((), counter), condition.input((1, 32))
     verdict = condition.op("LESS", step, counter(4), dtype=bool)
     step, state = body.input((), counter), body.input((1, 32))
@@ -69,16 +74,18 @@ def loop(counter):
 def test_a_loops_body_is_calibrated_and_quantized(mode, count):
     content = loop(np.int32)
     dataset = samples(content, count)
-    quantized, report = quantize_with_report(content, Settings(mode, dataset))
-    assert nodes(quantized, "FULLY_CONNECTED")[0].inputs[0].type != "FLOAT32"
+    quantized, report = quantize_with_report(content, Settings(mode, dataset, integer_only=True))
+    assert nodes(quantized, "FULLY_CONNECTED")[1].inputs[0].type != "FLOAT32"
     assert all(layer.snr > 25 for layer in report.layers if layer.subgraph == 2)
     assert_faithful(content, quantized, dataset, 25)
 
 
-def test_a_loop_that_counts_in_floats_keeps_float_activations():
-    content = loop(np.float32)
-    quantized = quantize(content, "int8", dataset=samples(content))
-    assert not nodes(quantized, "QUANTIZE")
+@pytest.mark.parametrize(("mode", "counter"), [("int8", np.int32), ("int16x8", np.float32)])
+def test_a_loop_keeps_float_activations_where_rounding_would_harm_it(mode, counter):
+    content = loop(counter)
+    quantized = quantize(content, mode, dataset=samples(content))
+    assert [t.type for t in nodes(quantized, "FULLY_CONNECTED")[1].inputs] == ["FLOAT32", "INT8", "FLOAT32"]
+    assert nodes(quantized, "FULLY_CONNECTED")[0].inputs[0].type == {"int8": "FLOAT32"}.get(mode, "INT16")
     assert_faithful(content, quantized, samples(content), 30)
 
 

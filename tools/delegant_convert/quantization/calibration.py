@@ -23,6 +23,7 @@ _MASKED = -1e3  # A row of logits that lies below this is all padding.
 
 @dataclass
 class Calibration:
+    reached: set[int] = field(default_factory=set)  # The subgraphs that samples were for.
     statistics: dict[Value, Statistics] = field(default_factory=dict)
     lowest_peaks: dict[Value, float] = field(default_factory=dict)  # The least of any row's highest logit.
 
@@ -66,6 +67,7 @@ def calibrate(
     with closing(Probe(program, tallies, listen, is_long, settings.registerers)) as probe:
         for sample in everything:
             probe.run(*sample)
+            result.reached.add(sample.subgraph)
             settings.progress(1)
     with np.errstate(all="ignore"):
         result.statistics = {value: found for value, tally in tallies.items() if (found := tally.finish())}

@@ -66,6 +66,7 @@ _FIXED = {
     "L2_NORMALIZATION": (2**-7, -1, 2**-15),
     "LOG_SOFTMAX": (2**-4, -255 / 16, 2**-11),
 }
+_CURVE_BOUNDS = {"LOGISTIC": (0, 1), "SOFTMAX": (0, 1), "TANH": (-1, 1), "L2_NORMALIZATION": (-1, 1)}
 
 
 def kind_of(op: Op) -> Kind | None:
@@ -143,10 +144,8 @@ def fixed_grid(op: Op, type: str) -> Grid | None:
 
 def output_bounds(op: Op) -> Range:
     """What the op's results lie within, whatever its inputs are."""
-    if grid := fixed_grid(op, "INT8"):
-        return grid.range
     name = op.options.get("fused_activation_function", op.name)
-    return Range(*ACTIVATION_BOUNDS.get(name, UNBOUNDED))
+    return Range(*_CURVE_BOUNDS.get(op.name) or ACTIVATION_BOUNDS.get(name, UNBOUNDED))
 
 
 def input_bounds(op: Op, type: str) -> Range:

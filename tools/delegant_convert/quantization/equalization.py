@@ -45,8 +45,9 @@ class Region:
 
 def input_channels(op: Op) -> int:
     """How many channels of its input a weighted op tells apart."""
-    depth = op.inputs[1].dims[-1]
-    return depth // max(op.options["depth_multiplier"], 1) if op.name == "DEPTHWISE_CONV_2D" else depth
+    if op.name == "DEPTHWISE_CONV_2D":  # Runtimes ignore `depth_multiplier`, so files need not get it right.
+        return max((op.inputs[0].shape or (1,))[-1], 1)
+    return max(op.inputs[1].dims[-1], 1)
 
 
 def find_regions(program: Program, integer: Container[Op], fixed: Container[Value]) -> list[Region]:

@@ -64,5 +64,5 @@ class Job:
         for value in source.outputs:
             type = settings.stored_output_type
             grid = integers.grid(value).stored_as(type) if is_stored(value, type) else None
-            rewriter.draft.outputs.append(rewriter.converted(value, grid))
+            rewriter.add_output(value, grid)
         return rewriter

@@ -42,8 +42,8 @@ def refusals(program: Program, kept: Container[Op], settings: Settings) -> dict[
                 reasons[op] = reason
     for op in (op for draft in reducers(program) for op in draft.ops):
         reasons.setdefault(op, "it is part of another op")
-    for op in _steered_by_floats(program):
-        reasons.setdefault(op, "rounding could keep its loop from ending")
+    for op, reason in _float_loops(program, settings):
+        reasons.setdefault(op, reason)
     return reasons
 
 
@@ -51,14 +51,30 @@ def _handles_floats(op: Op) -> bool:
     return op.name not in constraints.SHAPE_READERS and bool(floats(op.inputs + op.outputs))
 
 
-def _steered_by_floats(program: Program) -> Iterator[Op]:
-    """The ops of loops whose end depends on a float."""
+def _float_loops(program: Program, settings: Settings) -> Iterator[tuple[Op, str]]:
     for loop in (op for draft in program.drafts for op in draft.ops if op.name == "WHILE"):
         condition, body = (
             program.drafts[loop.options[f"{part}_subgraph_index"]] for part in ("cond", "body")
         )
         if any(map(_handles_floats, condition.ops)):
-            yield from filter(_handles_floats, condition.ops + body.ops)
+            reason = "rounding could keep its loop from ending"
+        elif settings.mode == "int8" and not settings.integer_only:
+            reason = "in a loop, the errors of 8-bit state add up"
+            yield from ((op, "its sums go on in a loop") for op in _projections(loop))
+        else:
+            continue
+        yield from ((op, reason) for op in condition.ops + body.ops if _handles_floats(op))
+
+
+def _projections(loop: Op) -> Iterator[Op]:
+    """The dense layers that only do a recurrent cell's first half, for all of its steps at once."""
+    for value in activations(loop.inputs):
+        while len(value.consumers) == 1 and (op := value.producer):
+            if op.name == "FULLY_CONNECTED":
+                yield op
+            if not passes_through(op):
+                break
+            [value] = floats(op.inputs)
 
 
 def integer_ops(program: Program, refused: Mapping[Op, str], settings: Settings) -> set[Op]:

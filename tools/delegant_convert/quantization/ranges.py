@@ -24,6 +24,7 @@ _WIDE_HEADROOM = 2  # 16 bits can spare one for values past those of the dataset
 # New inputs often pass the extremes of a tensor of which calibration saw fewer values than this. Such
 # tensors get headroom, for which the model's rounding noise as a whole may grow by a tenth.
 _SCARCE, _NOISE_BUDGET, _MOST_HEADROOM = 30_000, 0.1, 1.3
+_DYNAMIC_NOISE = 4  # A dynamic-range layer, most often a recurrent one, counts as this many tensors.
 
 
 def _computed_by(value: Value) -> Op | None:
@@ -34,18 +35,30 @@ def _computed_by(value: Value) -> Op | None:
     return source if source and kind_of(source) is not Kind.MOVES else None
 
 
+def affordable_headroom(calibration: Calibration, type: str, dynamic_layers: int) -> float:
+    """The more tensors add noise, the less it shows if a few of them add more."""
+    if type == "INT16":
+        return _WIDE_HEADROOM
+    counts = [found.count for found in calibration.statistics.values()]
+    sources = len(counts) + _DYNAMIC_NOISE * dynamic_layers
+    scarce = sum(count < _SCARCE for count in counts)
+    return min(math.sqrt(1 + _NOISE_BUDGET * sources / max(scarce, 1)), _MOST_HEADROOM)
+
+
 class RangeChooser:
     def __init__(
-        self, calibration: Calibration, integer: Container[Op], stated: Mapping[Value, Range], type: str
+        self,
+        calibration: Calibration,
+        integer: Container[Op],
+        stated: Mapping[Value, Range],
+        type: str,
+        headroom: float,
     ) -> None:
         self._statistics, self._lowest_peaks = calibration.statistics, calibration.lowest_peaks
         self._integer, self._stated, self._type = integer, stated, type
         self.ranges: dict[Value, Range] = {}
         self.limits: dict[Value, Range] = {}  # Past these, a tensor saturates at no cost.
-        scarce = sum(found.count < _SCARCE for found in self._statistics.values())
-        self._headroom = min(
-            math.sqrt(1 + _NOISE_BUDGET * len(self._statistics) / max(scarce, 1)), _MOST_HEADROOM
-        )
+        self._headroom = headroom
 
     def sweep(self, draft: Draft) -> None:
         for value in [*(value for op in reversed(draft.ops) for value in op.outputs), *draft.inputs]:
@@ -97,9 +110,8 @@ class RangeChooser:
         if not (statistics := self._statistics.get(value)):
             return None
         source = _computed_by(value)
-        is_wide, is_scarce = self._type == "INT16", statistics.count < _SCARCE
-        if (is_wide or is_scarce) and source:
-            found = statistics.extent.widened(_WIDE_HEADROOM if is_wide else self._headroom)
+        if source and (self._type == "INT16" or statistics.count < _SCARCE):
+            found = statistics.extent.widened(self._headroom)
             return found.within(*constraints.output_bounds(source)).within(*bounds)
         return statistics.clipped(bounds) if clip and source else statistics.extent.within(*bounds)
 

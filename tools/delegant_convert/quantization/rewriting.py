@@ -54,6 +54,15 @@ class Rewriter:
             self._forms[value, grid], self.meanings[form] = form, value
         return self._forms[value, grid]
 
+    def add_output(self, value: Value, grid: Grid | None) -> None:
+        form = self.converted(value, grid)
+        # Where an idle op was dropped, two ends of different names may have become one tensor.
+        is_taken = form in self.draft.inputs or form in self.draft.outputs
+        if is_taken and value not in self.source.inputs + self.source.outputs[: len(self.draft.outputs)]:
+            form = self.draft.node("QUANTIZE", [form], [like(value, grid)]).output
+            self.meanings[form] = value
+        self.draft.outputs.append(form)
+
     def dequantized(self, constant: Value) -> Value:
         """The float result of a narrow constant. Runtimes work it out once, when they load the model."""
         if (constant, None) not in self._forms:
