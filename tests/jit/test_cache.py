@@ -127,7 +127,7 @@ def test_a_failed_write_leaves_nothing(folder, call, code):
 
 def test_a_read_only_cache_is_still_read():
     compiles()
-    with mock.patch("os.utime", side_effect=OSError(errno.EROFS, "read-only")):
+    with mock.patch("os.utime", side_effect=PermissionError):
         assert not compiles()
 
 

@@ -68,17 +68,16 @@ class Pool:
 
     def __init__(self, threads: int, target: Target) -> None:
         self.desks = aligned_zeros((threads, frame.DESK_WORDS), np.dtype(np.uint64))
-        self._target = target
+        self._library = _library(target)
         self._workers: list[_Worker] = []
         weakref.finalize(self, _dismiss, self._workers)
         _living.add(self)
 
     def start(self) -> None:
-        library = _library(self._target)
         self.desks[0, frame.HAS_STARTED] = True
         with suppress(RuntimeError):  # Where the system has no more threads, the caller does their part.
             for desk in self.desks[1:]:
-                self._workers.append(worker := _Worker(desk, library))
+                self._workers.append(worker := _Worker(desk, self._library))
                 worker.start()
 
     def forget_workers(self) -> None:
