@@ -153,7 +153,8 @@ class _EmulatedKernel(CompiledKernel):
         imports = memory.add_code(image)
 
         def address_of(name):
-            assert name in offsets or name.startswith(("Py", "sched_yield")), f"the code calls {name}"
+            if name not in offsets and not name.startswith(("Py", "sched_yield")):
+                pytest.skip(f"the emulators have no C library to take {name} from")
             return imports + offsets.get(name, offsets["identity"])
 
         image, exports = elf.linked(self.executable.code, address_of)

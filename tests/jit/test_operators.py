@@ -28,6 +28,18 @@ def test_operator(op):
     check_those_compiled(case_of(name) for name in NAMES if name.startswith(f"{op}/"))
 
 
+@pytest.mark.parametrize(
+    "kind",
+    [
+        *(f"QUANTIZE/{form}" for form in ("float32", *QUANTIZED_FORMS)),
+        *("SOFTMAX/int16", "UNIDIRECTIONAL_SEQUENCE_LSTM/int8", "SVDF/int8"),
+    ],
+)
+def test_these_equal_the_reference(kind):
+    for case in (case_of(f"{kind}/{number}") for number in range(3)):
+        assert_same(case, outputs(case), expected_outputs(case))
+
+
 def is_valid(case):
     try:
         return bool(expected_outputs(case))

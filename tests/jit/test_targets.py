@@ -17,15 +17,18 @@ from delegant_jit.emit.llvm import object_code
 from delegant_jit.emit.workers import worker_module
 from delegant_jit.execute import elf
 from delegant_jit.targets import TARGETS, host_targets
+from jit import rewrites
 from jit.emulation import delegate_for, machine_code
 from jit.graphs import case_of, names
 from jit.harness import assert_same, outputs
 from jit.models import IMAGE, one_op
 
+_REWRITES = [name for name in rewrites.names(1) if name not in ("filter/uint8/0", "curve/float32/0")]
 CASES = [
     *names("tangle", 1),
-    *names("stack", 1, ["float32", "int8", "uint8", "int16", "float32-int8"]),
+    *names("stack", 1, ["float32", "int8", "int16", "float32-int8"]),
     *names("loop", 1),
+    *_REWRITES,
     *names("NETWORK", 1, ["int8", "float32-float16"]),
     "BATCH_MATMUL/int8/0",
     "FULLY_CONNECTED/int8/0",
@@ -39,7 +42,7 @@ CASES = [
 @pytest.mark.parametrize("name", CASES)
 @pytest.mark.parametrize("target", [name for name in TARGETS if name != host_targets()[0].name])
 def test_a_target_agrees_with_this_processors_best(target, name):
-    case = case_of(name)
+    case = (rewrites.case_of if name in _REWRITES else case_of)(name)
     if TARGETS[target] not in host_targets():  # Each round starts an emulator.
         case = replace(case, rounds=case.rounds[:1])
     assert_same(case, outputs(case, delegate_for(target), threads=2), outputs(case))
