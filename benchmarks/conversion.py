@@ -7,6 +7,7 @@ difference from Keras's output, over the largest value in that output.
 
 import argparse
 import contextlib
+import gc
 import importlib
 import io
 import os
@@ -38,6 +39,7 @@ def source_of(model, kind, folder):
 def converted(lite, source, kind, dataset):
     """The file and the seconds that it took. Every compile cache starts empty."""
     with tempfile.TemporaryDirectory() as os.environ["DELEGANT_CACHE_DIR"]:
+        gc.collect()  # Or one converter would pay for the garbage that building the network left.
         start = time.process_time()
         converter = source(lite)
         if kind == "saved_model":
