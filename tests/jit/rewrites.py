@@ -64,7 +64,7 @@ def names(count):
 
 def case_of(name, seed=0):
     kind, form, _ = name.split("/")
-    sketch = Sketch(kind, form, seeded(seed, name), 1, is_large=False)
+    sketch = Sketch(kind, form, seeded(seed, name), 1, is_large=False, is_plain=False)
     return sketch.case(name, _KINDS[kind](sketch), is_network=True)
 
 
