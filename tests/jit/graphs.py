@@ -322,7 +322,7 @@ def case_of(name, seed=0):
     kind, form, _ = name.split("/")
     if kind not in _KINDS:
         return generate(name, seed)
-    sketch = Sketch(kind, form, seeded(seed, name), 1, is_large=False)
+    sketch = Sketch(kind, form, seeded(seed, name), 1, is_large=False, is_plain=False)
     return sketch.case(name, _KINDS[kind](sketch), is_network=kind != "loop")
 
 
@@ -342,7 +342,7 @@ class _Extreme(Sketch):
 
 def extreme_case(name, seed=0):
     op, form, _ = name.split("/")
-    sketch = _Extreme(op, form, seeded(seed, name), 1, is_large=False)
+    sketch = _Extreme(op, form, seeded(seed, name), 1, is_large=False, is_plain=False)
     made = (_KINDS.get(op) or RECIPES[op].draw)(sketch)
     return sketch.case(name, [made] if isinstance(made, Tensor) else made, is_network=op == "tangle")
 

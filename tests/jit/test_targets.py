@@ -71,7 +71,7 @@ def test_products_use_the_targets_instruction(target, form, instruction, tmp_pat
 
 
 def dense_layer(form):
-    sketch = Sketch("", form, np.random.default_rng(0), 1, is_large=False)
+    sketch = Sketch("", form, np.random.default_rng(0), 1, is_large=False, is_plain=False)
     return sketch.builder.to_bytes(dense(sketch, sketch.input((48, 64)), 64))
 
 
