@@ -8,7 +8,7 @@ from delegant_conformance.generated import seeded
 from delegant_conformance.recipes.arithmetic import unary
 from delegant_conformance.recipes.layers import convolve, dense
 from delegant_conformance.sketch import SPAN, Sketch
-from delegant_jit.layout import costs, schedule
+from delegant_jit.layout import costs, schedule, ways
 
 
 def _filter(s):
@@ -71,12 +71,13 @@ def case_of(name, seed=0):
 @contextmanager
 def any_schedule(seed):
     """Makes the cost model choose at random, and favour long groups. Nothing may be cached meanwhile."""
-    rng, way = random.Random(seed), schedule._Way
+    rng, way = random.Random(seed), ways.Way
     with (
-        mock.patch.object(schedule, "_Way", lambda _, *rest: way(rng.uniform(0, 1e9), *rest)),
-        mock.patch.object(schedule, "_best_band", lambda *_: (0, rng.choice([1, 1, 2, 3, 5]))),
+        mock.patch.object(ways, "Way", lambda _, *rest: way(rng.uniform(0, 1e9), *rest)),
+        mock.patch.object(ways, "_best_band", lambda *_: (0, rng.choice([1, 1, 2, 3, 5]))),
         mock.patch.object(costs, "missed_share", lambda _: 1),
         mock.patch.object(costs, "BARRIER", 0),
+        mock.patch.object(schedule, "_doubted_cycles", lambda plan: plan.cycles),
         mock.patch.object(costs, "CALL", 10**5),
         mock.patch("delegant_jit.execute.kernel._shared", {}),
         mock.patch("delegant_jit.execute.kernel.cached", lambda _, make: make()),

@@ -28,7 +28,9 @@ def stage_cycles(stage: Stage, target: Target) -> float:
     epilogue = _operation_cycles([store.expr for store in stage.stores]) + len(stage.stores) / 2
     if stage.dot:
         weights = stage.operands[1].detail.buffer
-        reading = min(weights.size, stage.shape[-1] * depth * 4) * BYTES[weights.dtype] * L3_PER_BYTE
+        reading = (
+            min(weights.size, stage.shape[-1] * depth * stage.dot.group) * BYTES[weights.dtype] * L3_PER_BYTE
+        )
         products = vectors * depth * (0.5 if stage.dot.accumulates else 0.65)
         return CALL + max(products, reading) + vectors * epilogue
     return CALL + vectors * (depth * _operation_cycles(stage.operands) * 0.7 + epilogue)

@@ -16,6 +16,7 @@ from delegant_jit.layout.tiles import fold_count, pack, packed_shape, panel_widt
 from delegant_jit.targets import FLOAT_DOT, Dot
 
 _MANY_COLUMNS = 48
+_LEAST_IN_ROWS = 256
 _FEW_ROWS = 12  # With no more than these, reading the weights takes longer than widening them.
 
 
@@ -88,6 +89,13 @@ def _sums_fit(weights: Weights, depth: int) -> bool:
     return bool(columns.sum(axis=0).max() < 2**15)
 
 
+def _extreme(program: Program, value: Value, axes: Sequence[int], combine: str) -> Value:
+    """An image goes by its rows first, so that each thread can take those that it has just computed."""
+    if len(axes) > 1 and value.size >= _LEAST_IN_ROWS * value.shape[axes[0]]:
+        value, axes = program.settle(program.reduce(value, axes[1:], combine)), axes[:1]
+    return program.reduce(value, axes, combine)
+
+
 def dynamic_activations(
     program: Program, value: Value, axes: Sequence[int], depth: int, pads: Pads = ()
 ) -> Activations:
@@ -98,15 +106,15 @@ def dynamic_activations(
         # Words have bits to spare, so we take as many as the sums allow and need no zero point.
         # Two are left over for Winograd's transform.
         limit = max(127, min(2**13 - 1, 2**22 // depth - 1))
-        reach = program.reduce(program.map(lambda x: x.apply("abs"), value), axes, "max")
+        reach = _extreme(program, program.map(lambda x: x.apply("abs"), value), axes, "max")
         step = program.settle(program.map(lambda top: maximum(top, tiny) * (1 / limit), reach))
         whole = program.map(
             lambda x, s: _over(x, s).round_into(-(2**15), 2**15 - 1, True).shift("i16"), value, step
         )
         return Activations(program.stored(whole, None, pads), dot, 0, step)
     lowest = 0 if dot.left == "u8" else -128
-    low = program.settle(program.map(lambda x: minimum(x, 0), program.reduce(value, axes, "min")))
-    high = program.reduce(value, axes, "max")
+    low = program.settle(program.map(lambda x: minimum(x, 0), _extreme(program, value, axes, "min")))
+    high = _extreme(program, value, axes, "max")
     step = program.settle(program.map(lambda a, b: maximum(maximum(a, 0) - b, tiny) * (1 / 255), high, low))
     zero = program.settle(
         program.map(lambda x, s: (-x / s).round_into(0, 255).shift("i32", lowest), low, step)
