@@ -16,6 +16,7 @@ from delegant_jit.layout.tiles import fold_count, pack, packed_shape, panel_widt
 from delegant_jit.targets import FLOAT_DOT, Dot
 
 _MANY_COLUMNS = 48
+_MANY_WEIGHTS = 1 << 19  # So many stay bytes: that costs a hundredth of the time, and halves the memory.
 _LEAST_IN_ROWS = 256
 _FEW_ROWS = 12  # With no more than these, reading the weights takes longer than widening them.
 
@@ -163,7 +164,8 @@ def product(
     )
     panel = panel_width(matrix_rows, shape[-1], dot, program.target) // fold
     layout = packed_shape(logical, len(extent), panel, dot.group * fold)
-    stored = _narrowest(weights, program) if matrix_rows <= _FEW_ROWS else dot.right
+    is_large = weights.fit_bytes and dot.right == "i16" and array.size >= _MANY_WEIGHTS
+    stored = _narrowest(weights, program) if matrix_rows <= _FEW_ROWS or is_large else dot.right
     packed = program.packed(
         stored, layout, lambda memory: pack(weights.centered().reshape(logical), len(extent), memory)
     )

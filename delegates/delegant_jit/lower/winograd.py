@@ -111,15 +111,25 @@ def tilings(
     return best if any(tiling.points > 1 for tiling in best) else ()
 
 
-def _transform_filter(both: Sequence[Tiling], weights: Weights, gain: int) -> np.ndarray:
+def _transform_filter(both: Sequence[Tiling], weights: Weights, like: np.ndarray) -> np.ndarray:
+    """A few channels at a time, since the process keeps the memory of large temporaries."""
+    gain, taps = 1 if like.dtype == np.float32 else _INTEGER_GAIN, weights.centered()
     down, across = (
         polynomials.filter_matrix(t.points, t.axis.taps) * gain if t.points > 1 else np.eye(t.axis.taps)
         for t in both
     )
-    matrix = np.kron(down, across).astype(np.float32)
-    taps = np.ascontiguousarray(weights.centered(), np.float32).reshape(matrix.shape[1], -1)
     sizes = [size for t in both for size in (t.points, t.remaining.taps)]
-    return np.asarray(matrix @ taps).reshape(*sizes, -1).swapaxes(1, 2)
+    matrix = np.kron(down, across).reshape(*sizes, -1).swapaxes(1, 2).astype(np.float32)
+    found = np.empty(like.shape, like.dtype)
+    for start in range(0, like.shape[-1], 32):
+        part, some = (
+            found[..., start : start + 32],
+            np.ascontiguousarray(taps[..., start : start + 32], np.float32),
+        )
+        part[...] = np.dot(matrix.reshape(-1, matrix.shape[-1]), some.reshape(matrix.shape[-1], -1)).reshape(
+            part.shape
+        )
+    return found
 
 
 def _both_ways(
@@ -171,7 +181,7 @@ def convolve(
     like = np.broadcast_to(
         np.zeros((), DTYPES[dot.right]), (points, rest[0].taps, rest[1].taps, channels, columns)
     )
-    filters = Weights(like, make=lambda: _transform_filter(both, weights, 1 if is_float else _INTEGER_GAIN))
+    filters = Weights(like, make=lambda: _transform_filter(both, weights, like))
     left = windows(inputs.permuted((0, 1, 2, 3)), rest)
     left = left.with_strides((*left.strides, 1))
     program.store(product(program, activations, left, (*tiles, points), filters, 3), products)
