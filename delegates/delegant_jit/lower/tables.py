@@ -38,7 +38,8 @@ def _is_bytes(tensor: Tensor) -> bool:
 
 
 def _extended(node: Node, chains: dict[int, Chain]) -> Chain | None:
-    if node.op not in _COSTLY and node.op not in _CHEAP:
+    # Plain integers stay out: a division could fail for a value that the input never has.
+    if (node.op not in _COSTLY and node.op not in _CHEAP) or node.outputs[0].type == "INT32":
         return None
     varying = [tensor for tensor in node.present_inputs if tensor.data is None or tensor.size > 1]
     before = [chains.get(tensor.index, Chain(tensor, ())) for tensor in varying]
