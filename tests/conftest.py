@@ -1,5 +1,6 @@
 import json
 import os
+import signal
 from pathlib import Path
 
 import pytest
@@ -27,6 +28,12 @@ def private_cache(tmp_path_factory):
         patch.setenv("DELEGANT_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
         patch.delenv("DELEGANT_DELEGATES", raising=False)
         yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def interruptible():
+    """A shell starts background jobs with Ctrl-C ignored, and the tests of it would then never end."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture

@@ -114,7 +114,6 @@ def test_a_fork_and_an_exit_while_another_thread_invokes():
 def test_ctrl_c_stops_an_endless_loop(resolver):
     script = f"""
     import os, signal, threading
-    signal.signal(signal.SIGINT, signal.default_int_handler)
     interpreter = load(loop(step=0), resolver={resolver!r})
     interpreter.allocate_tensors()
     try:

@@ -34,7 +34,8 @@ class Reach(NamedTuple):
     def rows_touching(self, start: int, stop: int, count: int) -> Rows:
         if not self.step:
             return 0, count * (self.start < stop and start < self.stop)
-        return max((start - self.stop) // self.step + 1, 0), min(-((self.start - stop) // self.step), count)
+        first, end = (start - self.stop) // self.step + 1, -((self.start - stop) // self.step)
+        return min(max(first, 0), count), min(max(first, end, 0), count)
 
 
 class Strip:

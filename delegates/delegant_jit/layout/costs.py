@@ -10,7 +10,7 @@ from delegant_jit.targets import L2_BYTES, Target
 
 CALL = 30
 # These two are for cores that share no cache, where guessing low would make threads slower than none.
-BARRIER = 4000
+BARRIER = 2000
 CROSSING_PER_BYTE = 0.7  # To read what another core wrote, and for that core to get the memory back.
 L2_PER_BYTE, L3_PER_BYTE = 1 / 32, 1 / 14
 
