@@ -47,6 +47,8 @@ def _format_of(path: str | os.PathLike[str]) -> tuple[str, str | bytes]:
     """The suffix that the file should have, and the version of Keras that wrote it."""
     if zipfile.is_zipfile(path):
         with zipfile.ZipFile(path) as archive:
+            if damaged := archive.testzip():  # Keras seeks in the weights, which skips their checksum.
+                raise zipfile.BadZipFile(f"{damaged} is damaged")
             return ".keras", json.loads(archive.read("metadata.json"))["keras_version"]
     with require("h5py").File(path, "r") as file:
         if "model_config" not in file.attrs:
