@@ -82,9 +82,8 @@ def by_nodes(nodes):
         seconds = timed(stage)
         print(f"{nodes:6} nodes  {name:26} {seconds * 1e3:9.1f} ms {seconds / nodes * 1e6:8.1f} us a node")
     peak = peak_bytes(stages["the same, partitioned"])
-    print(
-        f"{nodes:6} nodes  {'memory, partitioned':26} {peak / 2**20:9.1f} MiB {peak / nodes:7.0f} bytes a node"
-    )
+    name = "memory, partitioned"
+    print(f"{nodes:6} nodes  {name:26} {peak / 2**20:9.1f} MiB {peak / nodes:7.0f} bytes a node")
 
 
 def by_batch(batch):
