@@ -242,7 +242,9 @@ class Point:
             return at + Index.of(f.pure(f"sext i32 {f.lane(further, lane)} to i64")) if further else at
 
         if further and further.dtype != "i32":
-            return look_up(f, f.address(pointer(view), at, dtype), further, dtype)
+            if f.target.byte_shuffle:
+                return look_up(f, f.address(pointer(view), at, dtype), further, dtype)
+            further = cast(f, further._replace(dtype="u8"), "i32")
         scattered = further is not None and further.lanes > 1
         if not scattered and stride == 0:
             return f.load(f.address(pointer(view), moved(0), dtype), dtype, 1)

@@ -7,10 +7,6 @@ from delegant_jit.emit.function import Function, Index, Vector, literal
 
 def look_up(f: Function, table: str, keys: Vector, dtype: str) -> Vector:
     keys, width = keys._replace(dtype="u8"), 4 * f.target.lanes
-    if not f.target.byte_shuffle:
-        places = (Index.of(f.pure(f"zext i8 {f.lane(keys, lane)} to i64")) for lane in range(keys.lanes))
-        entries = [f.lane(f.load(f.address(table, at, "u8"), "u8", 1), 0) for at in places]
-        return f.assembled(entries, dtype, keys.lanes)
     method = _by_rows if f.target.machine == "x86_64" else _by_quarters
     parts = [
         method(f, table, f.shuffle(keys, [start + lane % keys.lanes for lane in range(width)]))

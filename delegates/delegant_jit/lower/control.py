@@ -15,8 +15,8 @@ from delegant_jit.lower.indexing import checked, patched
 _ACCESSES = ("READ_VARIABLE", "ASSIGN_VARIABLE")
 
 
-def _variable(context: Context, node: Node, like: Tensor) -> tuple[Hashable, View]:
-    handle, lowered = node.inputs[0].value.item(), context.lowered
+def _variable(context: Context, node: Node) -> tuple[Hashable, View]:
+    handle, like, lowered = node.inputs[0].value.item(), _accessed(node), context.lowered
     if handle not in lowered.variables:
         lowered.variables[handle] = like, lowered.external(like)
     known, view = lowered.variables[handle]
@@ -25,12 +25,13 @@ def _variable(context: Context, node: Node, like: Tensor) -> tuple[Hashable, Vie
     return handle, view
 
 
+def _accessed(access: Node) -> Tensor:
+    return access.outputs[0] if access.outputs else access.inputs[1]
+
+
 def _name_and_shape(graph: Graph, access: Node) -> tuple[Hashable, Shape | None]:
     """As the file has them. Either is None where only a run would tell."""
-    tensor, handle = (
-        access.outputs[0] if access.outputs else access.inputs[1],
-        graph.producer(access.inputs[0]),
-    )
+    tensor, handle = _accessed(access), graph.producer(access.inputs[0])
     is_named = handle and handle.op == "VAR_HANDLE"
     name = (handle.options["container"], handle.options["shared_name"]) if handle and is_named else None
     return name, None if -1 in (tensor.shape_signature or ()) else tensor.shape
@@ -49,13 +50,13 @@ def _refuse_variable(node: Node, host: Host) -> str | None:
     graph, shapes = host.model.subgraphs[node.subgraph], host.resources[_name_and_shape]
     name = _name_and_shape(graph, graph.nodes[node.index])[0]
     possible = shapes[name] | shapes[None] if name else set().union(*shapes.values())
-    is_fixed = possible == {(node.outputs[0] if node.outputs else node.inputs[1]).shape}
+    is_fixed = possible == {_accessed(node).shape}
     return None if is_fixed else "the variable's shape may change"
 
 
 @rule("READ_VARIABLE", _refuse_variable, known=[0], constant_types=["RESOURCE"])
 def _read_variable(context: Context, node: Node) -> Value:
-    handle, view = _variable(context, node, node.outputs[0])
+    handle, view = _variable(context, node)
     if assigned := context.lowered.assigned.get(handle):
         return context.program.settle(assigned)
     return Value.at(node.outputs[0].shape, view)
@@ -64,7 +65,7 @@ def _read_variable(context: Context, node: Node) -> Value:
 @rule("ASSIGN_VARIABLE", _refuse_variable, known=[0], constant_types=["RESOURCE"])
 def _assign_variable(context: Context, node: Node) -> list[Value]:
     """The store waits for the end of the partition, so that lazy readers still see the old value."""
-    context.lowered.assigned[_variable(context, node, node.inputs[1])[0]] = context[node.inputs[1]]
+    context.lowered.assigned[_variable(context, node)[0]] = context[node.inputs[1]]
     return []
 
 

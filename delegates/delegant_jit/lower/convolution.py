@@ -15,7 +15,7 @@ from delegant_jit.ir.expressions import load
 from delegant_jit.ir.views import View
 from delegant_jit.lower import winograd
 from delegant_jit.lower.context import Context, rule
-from delegant_jit.lower.products import Activations, Weights, product
+from delegant_jit.lower.products import Activations, Weights, integer_dot, product
 from delegant_jit.lower.quantized import steps, zero_of
 from delegant_jit.lower.weighted import NARROW_WEIGHTS, Weighted, refuse_weights
 from delegant_jit.lower.windows import output_shape, pads_of, refuse_border, trimmed, windowed, windows
@@ -57,10 +57,10 @@ def _convolution(context: Context, node: Node) -> Value:
 
 
 def _winograd_tilings(op: Weighted, axes: Sequence[Axis], weights: Weights) -> Sequence[winograd.Tiling]:
-    target, (channels, columns) = op.program.target, weights.array.shape[-2:]
+    channels, columns = weights.array.shape[-2:]
     if op.input.dtype == "i16":
         return ()
-    dot = target.quantized_dot if weights.suit_bytes else target.word_dot
+    dot = integer_dot(op.program.target, op.input.dtype, weights)
     if op.kind != "integer" and not op.quantizes(weights.array.size // columns):
         dot = FLOAT_DOT
     return winograd.tilings(op.program, dot, axes, op.input.shape[0], channels, columns)

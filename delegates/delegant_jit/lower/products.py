@@ -13,7 +13,7 @@ from delegant_jit.ir.expressions import Expr, constant, load, maximum, minimum
 from delegant_jit.ir.stages import Stage, Store
 from delegant_jit.ir.views import DTYPES, Pads, View
 from delegant_jit.layout.tiles import fold_count, pack, packed_shape, panel_width
-from delegant_jit.targets import FLOAT_DOT, Dot
+from delegant_jit.targets import FLOAT_DOT, Dot, Target
 
 _MANY_COLUMNS = 48
 _MANY_WEIGHTS = 1 << 19  # So many stay bytes: that costs a hundredth of the time, and halves the memory.
@@ -71,13 +71,16 @@ def float_activations(program: Program, value: Value, pads: Pads = ()) -> Activa
     return Activations(program.stored(value, None, pads), FLOAT_DOT)
 
 
+def integer_dot(target: Target, dtype: str, weights: Weights) -> Dot:
+    return target.quantized_dot if dtype != "i16" and weights.suit_bytes else target.word_dot
+
+
 def integer_activations(
     program: Program, value: Value, zero: int, weights: Weights, depth: int, pads: Pads = ()
 ) -> Activations:
-    target = program.target
     if value.dtype == "i16" and not _sums_fit(weights, depth):
         return Activations(program.stored(value, ("f32", -zero), pads, zero), FLOAT_DOT, ordered=True)
-    dot = target.quantized_dot if value.dtype != "i16" and weights.suit_bytes else target.word_dot
+    dot = integer_dot(program.target, value.dtype, weights)
     dtype, by = operand_storage(dot.left, value.dtype, zero)
     return Activations(program.stored(value, (dtype, by), pads, zero), dot, zero + by)
 
@@ -129,7 +132,7 @@ def dynamic_activations(
 
 
 def _over(x: Expr, step: Expr) -> Expr:
-    """The reciprocal is the same along a row, and so is worked out once."""
+    """The step is the same along a row, so this divides one number and not a whole vector."""
     return x * (constant(1, "f32") / step)
 
 
